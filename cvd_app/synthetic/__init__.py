@@ -1,0 +1,1 @@
+"""Made-up people, records and photographs with a known risk."""
