@@ -1,0 +1,1 @@
+"""What a person touches: the command line, the stages, synthetic data and the reports."""

@@ -1,0 +1,1 @@
+"""What every stage shares: the study file, table schemas and storage. Imports no engine."""

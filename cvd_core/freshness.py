@@ -1,0 +1,99 @@
+"""The provenance that each stage's result would have if it were made now.
+
+A result is current if its stored provenance has the same fingerprint. No engine is needed to tell,
+so a Ray job can refuse an outdated cohort and a Spark job outdated scores.
+"""
+
+from cvd_core import storage, tables
+from cvd_core.catalogue import MODELS
+from cvd_core.errors import InputError
+from cvd_core.provenance import Provenance, fingerprint
+from cvd_core.study import Study
+
+MODEL_INDEX = "model.json"
+
+
+def _input_files(study: Study, location: str) -> str:
+    # The output may lie inside an input folder, and must not outdate itself.
+    results = study.output + "/"
+    files = storage.glob(location)
+    if not location.startswith(results):
+        files = [file for file in files if not file.location.startswith(results)]
+    return fingerprint(files)
+
+
+def cohort_provenance(study: Study, cohort: str) -> Provenance:
+    settings = study.cohorts[cohort]
+    return Provenance(
+        kind="cohort",
+        settings={
+            "cohort": settings.model_dump(mode="json"),
+            "definitions": study.definitions.model_dump(mode="json"),
+            "seed": study.seed,
+        },
+        upstream={place: _input_files(study, place) for place in settings.input_locations()},
+        synthetic=study.synthetic,
+    )
+
+
+def stored(location: str, command: str) -> Provenance:
+    """The provenance of a result that the next stage needs, and `command` makes."""
+    provenance = tables.read_provenance(location)
+    if provenance is None:
+        raise InputError(f"{location} does not exist yet. Run `cvd {command}` first.")
+    return provenance
+
+
+def model_folders(study: Study) -> dict[str, str]:
+    """The finished model folders that this study scores with, by model name."""
+    wanted = study.wanted_models if study.development_cohorts else []
+    here = {name: study.layout.model(name) for name in wanted if MODELS[name].has_folder}
+    finished = {n: f for n, f in here.items() if storage.exists(storage.join(f, MODEL_INDEX))}
+    for folder in study.trained_models:
+        if not storage.exists(storage.join(folder, MODEL_INDEX)):
+            raise InputError(f"trained_models: {folder} is not a model folder (no {MODEL_INDEX}).")
+    return finished | {storage.name(folder): folder for folder in study.trained_models}
+
+
+def _model_fingerprints(study: Study) -> dict[str, str]:
+    return {
+        f"model {name}": fingerprint(storage.read_bytes(storage.join(folder, MODEL_INDEX)).hex())
+        for name, folder in model_folders(study).items()
+    }
+
+
+def _photograph_files(study: Study, cohort: str) -> str:
+    uris = tables.read_table(study.layout.cohort(cohort), ["image_uri"])["image_uri"]
+    return fingerprint(sorted(storage.stat_many(uris.drop_null().to_pylist()).values()))
+
+
+def scores_provenance(study: Study, cohort: str) -> Provenance:
+    upstream = {
+        "cohort": stored(study.layout.cohort(cohort), "cohort").fingerprint,
+        "photographs": _photograph_files(study, cohort),
+    }
+    return Provenance(
+        kind="scores",
+        settings={"scoring": study.scoring.model_dump(mode="json"), "models": study.wanted_models},
+        upstream=upstream | _model_fingerprints(study),
+        synthetic=study.synthetic,
+    )
+
+
+def _after_scoring(study: Study, kind: str, section: dict[str, object]) -> Provenance:
+    scores = {name: stored(study.layout.scores(name), "score") for name in study.cohorts}
+    return Provenance(
+        kind=kind,
+        settings={kind: section, "seed": study.seed},
+        upstream={f"scores {name}": made.fingerprint for name, made in scores.items()},
+        # Scores are marked too when their model was trained on synthetic data.
+        synthetic=any(made.synthetic or made.facts.get("synthetic") for made in scores.values()),
+    )
+
+
+def analysis_provenance(study: Study) -> Provenance:
+    return _after_scoring(study, "analysis", study.analysis.model_dump(mode="json"))
+
+
+def explanations_provenance(study: Study) -> Provenance:
+    return _after_scoring(study, "explanations", study.explanations.model_dump(mode="json"))

@@ -1,0 +1,62 @@
+"""Where each result lies below the output folder."""
+
+from dataclasses import dataclass
+
+from cvd_core.storage import join
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: str
+
+    def cohort_folder(self, cohort: str) -> str:
+        return join(self.root, "cohorts", cohort)
+
+    def cohort(self, cohort: str) -> str:
+        return join(self.cohort_folder(cohort), "cohort.parquet")
+
+    def attrition(self, cohort: str) -> str:
+        return join(self.cohort_folder(cohort), "attrition.csv")
+
+    def model(self, model: str) -> str:
+        return join(self.root, "models", model)
+
+    def scores(self, cohort: str) -> str:
+        return join(self.root, "scores", cohort, "scores.parquet")
+
+    def work(self, *parts: str) -> str:
+        """Person-level intermediates, all safe to delete."""
+        return join(self.root, "work", *parts)
+
+    @property
+    def analysis(self) -> str:
+        return join(self.root, "analysis")
+
+    @property
+    def analysis_index(self) -> str:
+        return join(self.analysis, "analysis.json")
+
+    @property
+    def estimates(self) -> str:
+        return join(self.analysis, "estimates.csv")
+
+    @property
+    def explanations(self) -> str:
+        return join(self.root, "explanations", "explanations.parquet")
+
+    @property
+    def importance(self) -> str:
+        return join(self.root, "explanations", "importance.csv")
+
+    @property
+    def explanations_page(self) -> str:
+        return join(self.root, "explanations.html")
+
+    @property
+    def report(self) -> str:
+        return join(self.root, "report.html")
+
+    @property
+    def report_files(self) -> str:
+        """The report's figures and tables, as separate files."""
+        return join(self.root, "report")

@@ -1,0 +1,75 @@
+"""The record, stored with each result, of what it was made from."""
+
+import hashlib
+import json
+from functools import cache
+from importlib import metadata
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from cvd_core.errors import InputError
+
+FORMAT_VERSION = 1
+_PACKAGES = (
+    "cvd",
+    "keras",
+    "lifelines",
+    "numpy",
+    "openvino",
+    "pandas",
+    "pyarrow",
+    "pyspark",
+    "ray",
+    "scikit-learn",
+    "scipy",
+    "tensorflow",
+)
+
+
+def fingerprint(value: object) -> str:
+    """A digest of anything that JSON can hold, whatever the order of its keys."""
+    text = json.dumps(value, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+@cache
+def package_versions() -> dict[str, str]:
+    installed = ((name, next(iter(metadata.distributions(name=name)), None)) for name in _PACKAGES)
+    return {name: found.version for name, found in installed if found}
+
+
+def require_known_format(version: object, location: str) -> None:
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{location} has format version {version}, and this release of cvd reads version "
+            f"{FORMAT_VERSION}. Upgrade cvd to open it."
+        )
+
+
+class Provenance(BaseModel):
+    kind: str
+    format_version: int = FORMAT_VERSION
+    settings: dict[str, Any] = {}
+    upstream: dict[str, str] = {}
+    """A fingerprint of each input."""
+    synthetic: bool = False
+    packages: dict[str, str] = Field(default_factory=package_versions)
+    facts: dict[str, Any] = {}
+    """Counts and notes from the run. They are not part of the fingerprint."""
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint([self.kind, self.settings, self.upstream, self.synthetic])
+
+    def with_facts(self, **facts: Any) -> Self:
+        return self.model_copy(update={"facts": self.facts | facts})
+
+    @classmethod
+    def from_json(cls, text: bytes, location: str) -> Self:
+        try:
+            fields = json.loads(text)
+            require_known_format(fields["format_version"], location)
+            return cls.model_validate(fields)
+        except (ValueError, KeyError, TypeError, ValidationError):
+            raise InputError(f"{location} is damaged, or was not written by cvd.") from None

@@ -1,0 +1,55 @@
+"""What all sections of the study file share."""
+
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+
+from cvd_core import storage
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    nearest = get_close_matches(word.lower(), known, n=1, cutoff=0.5)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def _resolve(path: str, info: ValidationInfo) -> str:
+    if "://" in path and not storage.is_s3(path):
+        raise ValueError("must be a local path or an s3:// address")
+    return storage.resolve(path, (info.context or {}).get("folder"))
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(_resolve)]
+"""A path relative to the study file, or s3://. Absolute once loaded."""
+
+Locations = Annotated[list[Location], BeforeValidator(as_list)]
+"""One location or a list of them."""
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = [field.alias or key for key, field in cls.model_fields.items()]
+        unknown = [key for key in given if key not in known]
+        if unknown:
+            raise ValueError(
+                " ".join(f"Unknown key '{k}'. {suggestion(k, known)}" for k in unknown)
+            )
+        return given

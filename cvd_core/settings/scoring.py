@@ -1,0 +1,11 @@
+"""The [scoring] section."""
+
+from typing import Any
+
+from cvd_core.settings.base import Section
+
+PAPER: dict[str, Any] = {}
+
+
+class ScoringSettings(Section):
+    pass

@@ -1,0 +1,124 @@
+"""Local and mounted disks."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cvd_core.errors import PublishConflict, StorageError
+from cvd_core.storage.files import ANY_VERSION, LOST_RACE, MISSING, FileInfo
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.fs
+
+_UNFINISHED = ".unfinished-"
+
+
+@contextmanager
+def _plain_errors(action: str) -> Iterator[None]:
+    """Restate errors without the path that Python puts in them."""
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        raise FileNotFoundError(MISSING) from None
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else "input/output error"
+        raise StorageError(f"Could not {action}: {cause}.") from None
+
+
+def _info(location: str, status: os.stat_result) -> FileInfo:
+    return FileInfo(location, status.st_size, str(status.st_mtime_ns))
+
+
+class LocalStorage:
+    def stat(self, location: str) -> FileInfo | None:
+        with suppress(FileNotFoundError), _plain_errors("look up a file"):
+            status = os.stat(location)
+            if stat.S_ISREG(status.st_mode):
+                return _info(location, status)
+        return None
+
+    def is_folder(self, location: str) -> bool:
+        return os.path.isdir(location)
+
+    def list_files(self, folder: str, recursive: bool) -> Iterator[FileInfo]:
+        # Links are followed, since photographs are often gathered that way, but never in a circle.
+        pending: list[tuple[str, frozenset[str]]] = [(folder, frozenset())]
+        while pending:
+            current, ancestors = pending.pop()
+            real = os.path.realpath(current)
+            if real in ancestors:
+                continue
+            with suppress(FileNotFoundError), _plain_errors(f"list {folder}"):
+                for entry in list(os.scandir(current)):
+                    if recursive and entry.is_dir():
+                        pending.append((entry.path, ancestors | {real}))
+                    elif entry.is_file() and not entry.name.startswith(_UNFINISHED):
+                        with suppress(FileNotFoundError):
+                            yield _info(entry.path, entry.stat())
+
+    def read_bytes(self, location: str) -> bytes:
+        with _plain_errors("read a file"):
+            return Path(location).read_bytes()
+
+    def open_input(self, location: str) -> pa.NativeFile:
+        import pyarrow as pa
+
+        if self.stat(location) is None:
+            raise FileNotFoundError(MISSING)
+        with _plain_errors("open a file"):
+            return pa.OSFile(location)
+
+    def arrow_filesystem(self, location: str) -> tuple[pyarrow.fs.FileSystem, str]:
+        import pyarrow.fs
+
+        return pyarrow.fs.LocalFileSystem(), location
+
+    @contextmanager
+    def publishing(self, location: str, replacing: str | None) -> Iterator[Path]:
+        target = Path(location)
+        draft = target.with_name(f"{_UNFINISHED}{uuid.uuid4().hex}{target.suffix}")
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft.touch()
+        except OSError as error:
+            raise StorageError(f"Could not write in {target.parent}: {error.strerror}.") from None
+        try:
+            yield draft
+            self._rename(draft, location, replacing)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _rename(self, draft: Path, location: str, replacing: str | None) -> None:
+        try:
+            with _plain_errors(f"write in {draft.parent}"):
+                with draft.open("rb") as written:
+                    os.fsync(written.fileno())
+                # Two runs can both pass this check only within microseconds of each other, and
+                # even then a reader sees one whole result. A lock could outlive a dead run.
+                current = self.stat(location)
+                if replacing not in (ANY_VERSION, current.version if current else None):
+                    raise PublishConflict(LOST_RACE)
+                draft.replace(location)
+        except FileNotFoundError:
+            # The run that won has swept this draft away.
+            raise PublishConflict(LOST_RACE) from None
+
+    def delete(self, location: str) -> None:
+        with suppress(FileNotFoundError), _plain_errors("delete a file"):
+            os.unlink(location)
+
+    def delete_folder(self, folder: str) -> None:
+        with suppress(FileNotFoundError), _plain_errors(f"delete {folder}"):
+            shutil.rmtree(folder)
+
+    def discard_unfinished(self, folder: str) -> None:
+        for draft in Path(folder).rglob(f"{_UNFINISHED}*"):
+            self.delete(str(draft))

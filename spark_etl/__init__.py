@@ -1,0 +1,1 @@
+"""Cohorts and statistics on Spark."""
