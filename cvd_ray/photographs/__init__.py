@@ -1,0 +1,1 @@
+"""From the bytes of a file to the square crop that the networks see."""

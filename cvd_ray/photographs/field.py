@@ -1,0 +1,193 @@
+"""Finding the camera's round field of view, and cutting it out."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import cv2
+import numpy as np
+
+from cvd_ray.photographs.failures import Ungradable
+
+_THUMBNAIL = 256
+_RIM_TOLERANCE = 1.0  # thumbnail pixels
+# The rim is a blend of retina and surround, so it would tell a white surround from a black one.
+_KEPT_RADIUS = 0.98
+
+
+@dataclass(frozen=True)
+class Field:
+    """A circle, and the box that cuts it off, in pixels of the photograph."""
+
+    x: float
+    y: float
+    radius: float
+    box: tuple[int, int, int, int]  # left, top, right, bottom
+    is_round: bool
+
+
+def find_field(pixels: np.ndarray) -> Field:
+    """Locate the field. A picture without a round edge is its own field."""
+    box = (0, 0, pixels.shape[1], pixels.shape[0])
+    # A frame may have been padded, more than once, in a colour other than its own surround.
+    for _ in range(3):
+        field = _field_within(pixels, box)
+        if field.box == box or (field.is_round and field.radius > _extent(box) / 4):
+            break
+        if field.is_round:  # small in its frame: look again, closer, for a finer outline
+            closer = _field_within(pixels, _around(field, box))
+            return closer if closer.is_round else field
+        box = field.box
+    return field
+
+
+def crop(pixels: np.ndarray, field: Field, size: int) -> np.ndarray:
+    """The field as a (size, size, 3) square, black outside it and never stretched."""
+    (x0, y0, x1, y1), (left, top, right, bottom) = _placement(field, size)
+    square = np.zeros((size, size, 3), np.uint8)
+    if right > left and bottom > top and x1 > x0 and y1 > y0:
+        square[top:bottom, left:right] = _resize(pixels[y0:y1, x0:x1], right - left, bottom - top)
+    return np.bitwise_and(square, _disc(size), out=square)
+
+
+def interior(field: Field, size: int) -> np.ndarray:
+    """A mask of the crop's retina, clear of its edges."""
+    _, (left, top, right, bottom) = _placement(field, size)
+    mask = np.zeros((size, size), np.uint8)
+    mask[top:bottom, left:right] = _disc(size)[top:bottom, left:right, 0]
+    return cv2.erode(mask, np.ones((11, 11), np.uint8), borderValue=(0,))
+
+
+def _placement(field: Field, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The box to take from the photograph, and the box that it fills in the crop."""
+    radius = field.radius * _KEPT_RADIUS
+    scale = size / (2 * radius)
+    origin = np.array([field.x - radius, field.y - radius] * 2)
+    target = np.clip((np.array(field.box) - origin) * scale, 0, size)
+    return np.rint(target / scale + origin).astype(int), np.rint(target).astype(int)
+
+
+def _resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    """Area averaging by halving, which OpenCV vectorises, around one bilinear step."""
+    while pixels.shape[1] >= 4 * width and pixels.shape[0] >= 4 * height:
+        pixels = _halve(pixels)
+    return _halve(cv2.resize(pixels, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR))
+
+
+def _halve(pixels: np.ndarray) -> np.ndarray:
+    height, width = pixels.shape[0] // 2, pixels.shape[1] // 2
+    even = pixels[: 2 * height, : 2 * width]
+    return cv2.resize(even, (width, height), interpolation=cv2.INTER_AREA)
+
+
+@cache
+def _disc(size: int) -> np.ndarray:
+    offset = np.arange(size) + 0.5 - size / 2
+    inside = np.hypot(offset[:, None], offset) <= size / 2
+    return np.repeat(inside[..., None], 3, axis=2) * np.uint8(255)
+
+
+def _extent(box: tuple[int, int, int, int]) -> int:
+    return max(box[2] - box[0], box[3] - box[1])
+
+
+def _around(field: Field, box: tuple[int, int, int, int]) -> tuple[int, int, int, int]:
+    reach = 1.2 * field.radius
+    return (
+        max(box[0], int(field.x - reach)),
+        max(box[1], int(field.y - reach)),
+        min(box[2], int(field.x + reach) + 1),
+        min(box[3], int(field.y + reach) + 1),
+    )
+
+
+def _field_within(pixels: np.ndarray, box: tuple[int, int, int, int]) -> Field:
+    left, top, right, bottom = box
+    shrink = max(1.0, _extent(box) / _THUMBNAIL)
+    shape = (max(1, round((right - left) / shrink)), max(1, round((bottom - top) / shrink)))
+    step = np.array([(right - left) / shape[0], (bottom - top) / shape[1]])
+    thumbnail = cv2.resize(pixels[top:bottom, left:right], shape, interpolation=cv2.INTER_LINEAR)
+    outline = _largest_outline(_foreground(thumbnail))
+
+    # Where the frame cuts the field, the outline is the frame's and says nothing of the circle.
+    on_frame = (outline == 0) | (outline == np.array(shape) - 1)
+    low, high = outline.min(axis=0), outline.max(axis=0) + 1
+    # A straight edge inside the frame is known to one thumbnail pixel: stay on the inner side.
+    inset = (high - low > 8) * 1
+    low, high = low + inset * (low > 0), high - inset * (high < shape)
+    (x0, y0), (x1, y1) = np.rint(np.array([low, high]) * step + (left, top)).astype(int).tolist()
+    content = (x0, y0, x1, y1)
+
+    circle = _fit_circle(outline, outline[~on_frame.any(axis=1)].astype(float))
+    if circle is None:
+        return Field((x0 + x1) / 2, (y0 + y1) / 2, _extent(content) / 2, content, is_round=False)
+    x, y = (circle[:2] + 0.5) * step + (left, top)
+    return Field(float(x), float(y), float((circle[2] + 0.5) * step.mean()), content, is_round=True)
+
+
+def _foreground(thumbnail: np.ndarray) -> np.ndarray:
+    """What differs from the surround, whose colour is taken from the corners."""
+    smooth = cv2.medianBlur(thumbnail, 3)
+    n = max(1, min(smooth.shape[:2]) // 32)
+    corners = np.stack([smooth[:n, :n], smooth[:n, -n:], smooth[-n:, :n], smooth[-n:, -n:]])
+    samples = corners.reshape(-1, 3).astype(float)
+    surround = np.median(samples, axis=0)
+    noise = np.median(np.abs(samples - surround).max(axis=1))
+    if noise > 8 or surround[0] - surround[2] > 16:  # the corners are picture, not surround
+        return np.ones(smooth.shape[:2], np.uint8)
+    red, green, blue = cv2.split(cv2.absdiff(smooth, (*surround, 0.0)))
+    distance = cv2.max(cv2.max(red, green), blue)
+    # Relative to the field's own level, so that a dark exposure keeps its outline.
+    differing = distance[::2, ::2][distance[::2, ::2] > 3]
+    level = np.median(differing) if differing.size else 0
+    mask = (distance > max(3, 3 * noise, 0.12 * level)).astype(np.uint8)
+    return cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones((5, 5), np.uint8))  # drops lettering
+
+
+def _largest_outline(mask: np.ndarray) -> np.ndarray:
+    outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    if not outlines:
+        raise Ungradable("blank frame")
+    return max(outlines, key=cv2.contourArea).reshape(-1, 2)
+
+
+def _fit_circle(outline: np.ndarray, rim: np.ndarray) -> np.ndarray | None:
+    """(x, y, radius) of the circle that most of the rim lies on, if there is one.
+
+    Consensus among circles through evenly spaced triples, because shadows, notches, straight cuts
+    and labels that touch the field all pull a least-squares fit away.
+    """
+    if len(rim) < 24:
+        return None
+    starts = np.linspace(0, len(rim), 24, endpoint=False)[:, None, None]
+    spans = len(rim) * np.array([1 / 3, 1 / 5, 1 / 9])[:, None] * np.arange(3)
+    triples = rim[(starts + spans).astype(int).reshape(-1, 3) % len(rim)]
+    candidates = _circles_through(triples)
+    candidates = candidates[candidates[:, 2] < 0.75 * np.ptp(outline, axis=0).max()]
+    if not len(candidates):
+        return None
+    votes = (np.abs(_beyond(candidates, rim[::3])) < _RIM_TOLERANCE).sum(axis=1)
+    circle = candidates[[votes.argmax()]]
+    for _ in range(2):
+        on_rim = rim[np.abs(_beyond(circle, rim)[0]) < _RIM_TOLERANCE]
+        if len(on_rim) < 12:
+            return None
+        circle = _circles_through(on_rim[None])
+    arc = len(on_rim) / (4 * np.sqrt(2) * circle[0, 2])  # the pixel count of a whole circle
+    outside = np.mean(_beyond(circle, outline)[0] > 0.05 * circle[0, 2] + 1)
+    # A circle inscribed in a rectangle also touches a fair share of it, but leaves much outside.
+    return circle[0] if arc > 0.5 or (arc > 0.15 and outside < 0.2) else None
+
+
+def _circles_through(points: np.ndarray) -> np.ndarray:
+    """Least-squares (x, y, radius) for each set in an array of shape (sets, points, 2)."""
+    design = np.concatenate([2 * points, np.ones((*points.shape[:2], 1))], axis=2)
+    normal = design.swapaxes(1, 2) @ design + 1e-6 * np.eye(3)  # collinear points stay solvable
+    moments = design.swapaxes(1, 2) @ (points**2).sum(axis=2, keepdims=True)
+    x, y, c = np.linalg.solve(normal, moments)[..., 0].T
+    return np.stack([x, y, np.sqrt(np.maximum(c + x**2 + y**2, 1))], axis=1)
+
+
+def _beyond(circles: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """How far each point lies outside each circle."""
+    dx, dy = points[:, 0] - circles[:, :1], points[:, 1] - circles[:, 1:2]
+    return np.sqrt(dx**2 + dy**2) - circles[:, 2:]

@@ -1,0 +1,52 @@
+"""The one preprocessing that training, scoring and explanations share."""
+
+import hashlib
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from cvd_ray.photographs.decoding import decode
+from cvd_ray.photographs.failures import Ungradable
+from cvd_ray.photographs.field import Field, crop, find_field, interior
+from cvd_ray.photographs.quality import MEASURED_SIZE, Quality, measure, rejection
+
+MIN_FIELD_PIXELS = 32
+
+# Each worker is given one core; OpenCV's own pool would only fight the other workers for theirs.
+cv2.setNumThreads(1)
+
+
+@dataclass(frozen=True)
+class Photograph:
+    """A decoded, gradable photograph, from which crops of any size can be cut."""
+
+    pixels: np.ndarray
+    field: Field
+    quality: Quality
+
+    def crop(self, size: int) -> np.ndarray:
+        return crop(self.pixels, self.field, size)
+
+
+def inspect(data: bytes) -> Photograph:
+    """Decode a file, find its field and grade it. Raises `Unreadable` or `Ungradable`."""
+    pixels = decode(data)
+    field = find_field(pixels)
+    left, top, right, bottom = field.box
+    if min(right - left, bottom - top) < max(MIN_FIELD_PIXELS, 0.8 * field.radius):
+        raise Ungradable("no field of view of usable size")
+    quality = measure(crop(pixels, field, MEASURED_SIZE), interior(field, MEASURED_SIZE))
+    if reason := rejection(quality, field.is_round):
+        raise Ungradable(reason)
+    return Photograph(pixels, field, quality)
+
+
+def prepare(data: bytes, size: int) -> np.ndarray:
+    """The network's input for a file's bytes: uint8 RGB of shape (size, size, 3)."""
+    return inspect(data).crop(size)
+
+
+def content_hash(data: bytes) -> str:
+    """Identifies byte-identical files."""
+    return hashlib.sha256(data).hexdigest()[:32]
