@@ -1,0 +1,1 @@
+"""Scoring on Ray Data: the exported networks, the feature store and the stage."""
