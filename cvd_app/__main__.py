@@ -1,0 +1,3 @@
+from cvd_app.cli import main
+
+main()

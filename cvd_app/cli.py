@@ -1,0 +1,211 @@
+"""The `cvd` command. Everything but Typer is imported on first use, so that help is instant."""
+
+import sys
+from enum import StrEnum
+from types import ModuleType
+from typing import Annotated, NoReturn
+
+import typer
+
+from cvd_core.errors import CvdError, InputError
+
+app = typer.Typer(
+    help="Cohorts, models, scores and statistics from fundus photographs and health records. "
+    "Research software, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+_STUDY = typer.Argument(metavar="STUDY", help="The study file.", show_default=False)
+StudyFile = Annotated[str, _STUDY]
+OptionalStudyFile = Annotated[str | None, _STUDY]
+OutFolder = Annotated[str | None, typer.Option(metavar="DIR", help="Where the results go.")]
+
+
+class Format(StrEnum):
+    manifest = "manifest"
+    tables = "tables"
+    ukb = "ukb"
+    omop = "omop"
+
+
+class Precision(StrEnum):
+    auto = "auto"
+    float32 = "float32"
+    bfloat16 = "bfloat16"
+
+
+def _stages() -> ModuleType:
+    from cvd_app import stages
+
+    return stages
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"cvd {version('cvd')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def _check_form(study: str | None, needed: dict[str, object], optional: dict[str, object]) -> None:
+    """`score` and `analyze` take a study or their options, never a mixture."""
+    given = [option for option, value in (needed | optional).items() if value not in (None, [])]
+    if study and given:
+        raise InputError(f"{given[0]} is for use without a study file. Give one or the other.")
+    if not study and not all(needed.values()):
+        raise InputError(f"Give a study file, or all of {', '.join(needed)}.")
+
+
+@app.command()
+def demo(folder: Annotated[str, typer.Argument(metavar="DIR", help="A new folder.")]) -> None:
+    """Write a synthetic study into DIR and run it."""
+    print(_stages().demo(folder))
+
+
+@app.command()
+def init(
+    study: StudyFile = "study.toml",
+    format: Annotated[Format, typer.Option(help="How your records are laid out.")] = Format.tables,
+) -> None:
+    """Write a commented study file."""
+    from cvd_app.template import write_template
+
+    print(write_template(study, format.value))
+
+
+@app.command()
+def check(study: StudyFile) -> None:
+    """List the problems with a study and its inputs, in seconds."""
+    from cvd_app.check import find_problems
+
+    if problems := find_problems(study):
+        raise InputError(f"{study} has problems:" + "".join(f"\n  {line}" for line in problems))
+    print("No problems found.")
+
+
+@app.command()
+def run(study: StudyFile) -> None:
+    """Run every stage whose inputs or settings changed."""
+    print(_stages().run(study))
+
+
+@app.command()
+def cohort(study: StudyFile) -> None:
+    """Build the cohorts (Spark)."""
+    print(*_stages().cohort(study).values(), sep="\n")
+
+
+@app.command()
+def train(
+    study: StudyFile,
+    missing_only: Annotated[
+        bool, typer.Option("--missing-only", help="Keep outdated models, as `cvd run` does.")
+    ] = False,
+) -> None:
+    """Train missing and outdated models (Ray Train)."""
+    print(*_stages().train(study, retrain=not missing_only).values(), sep="\n")
+
+
+@app.command()
+def score(
+    study: OptionalStudyFile = None,
+    model: Annotated[str | None, typer.Option(metavar="DIR", help="A model folder.")] = None,
+    manifest: Annotated[
+        str | None, typer.Option(metavar="FILE", help="One row a photograph.")
+    ] = None,
+    out: OutFolder = None,
+    images: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="The photographs' folder. Default: the manifest's."),
+    ] = None,
+    precision: Annotated[Precision | None, typer.Option(help="Default: auto.")] = None,
+) -> None:
+    """Score a study, or a manifest with one model (Ray Data)."""
+    needed: dict[str, object] = {"--model": model, "--manifest": manifest, "--out": out}
+    _check_form(study, needed, {"--images": images, "--precision": precision})
+    if study:
+        print(*_stages().score(study).values(), sep="\n")
+    else:
+        chosen = (precision or Precision.auto).value
+        print(_stages().score_manifest(model, manifest, out, images=images, precision=chosen))
+
+
+@app.command()
+def analyze(
+    study: OptionalStudyFile = None,
+    scores: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Any model's scores, CSV or Parquet.")
+    ] = None,
+    score: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A score column. Repeatable.")
+    ] = None,
+    out: OutFolder = None,
+    subgroup: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Also analyse by this. Repeatable.")
+    ] = None,
+    control_fraction: Annotated[
+        float | None,
+        typer.Option(help="The share of controls kept in training, for prior correction."),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="For the bootstrap. Default: 0.")] = None,
+) -> None:
+    """Compute the statistics of a study, or of anyone's scores (Spark)."""
+    from cvd_core import storage
+    from cvd_core.layout import Layout
+    from cvd_core.study import load_study
+
+    needed: dict[str, object] = {"--scores": scores, "--score": score, "--out": out}
+    optional: dict[str, object] = {"--subgroup": subgroup, "--control-fraction": control_fraction}
+    _check_form(study, needed, optional | {"--seed": seed})
+    if study:
+        loaded = load_study(study)
+        _stages().analyze(loaded)
+        print(loaded.layout.estimates)
+    elif out:
+        options = {"subgroups": subgroup or (), "control_fraction": control_fraction}
+        _stages().analyze_scores(scores, score, out, seed=seed or 0, **options)
+        print(Layout(storage.resolve(out)).report)
+
+
+@app.command()
+def explain(study: StudyFile) -> None:
+    """Explain single predictions with Shapley values and Grad-CAM (Ray Data)."""
+    _stages().explain(study)
+
+
+@app.command()
+def report(study: StudyFile) -> None:
+    """Write report.html from the stored results."""
+    print(_stages().report(study))
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(status)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. The exit status is 2 for wrong input and 1 for any other failure."""
+    try:
+        app(arguments, prog_name="cvd")
+    except CvdError as error:
+        _fail(str(error), 2 if isinstance(error, InputError) else 1)
+    except Exception as error:
+        # An engine's own message may quote a person's values, so it stays in the log.
+        if not (notes := getattr(error, "__notes__", None)):
+            raise
+        _fail(f"cvd failed unexpectedly ({type(error).__name__}). {notes[-1]}", 1)

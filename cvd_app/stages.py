@@ -1,0 +1,181 @@
+"""The commands as Python functions. Each takes a study file's path or a loaded `Study`.
+
+Wrong input raises `cvd_core.errors.InputError`. A stage whose result is current does nothing, and
+one whose inputs are outdated refuses them. Each engine is imported only by the stages that use it.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from cvd_app.engine_log import engine_log
+from cvd_core import freshness, storage
+from cvd_core.errors import InputError
+from cvd_core.layout import Layout
+from cvd_core.provenance import Provenance
+from cvd_core.study import Study, load_study
+
+if TYPE_CHECKING:
+    from cvd_core.results import Results
+
+AnyPath = str | os.PathLike[str]
+
+
+@contextmanager
+def _running(command: str, study: Study | AnyPath) -> Iterator[Study]:
+    loaded = study if isinstance(study, Study) else load_study(study)
+    with engine_log(loaded.layout, command):
+        yield loaded
+
+
+def _require_current(location: str, expected: Provenance, command: str) -> None:
+    if freshness.stored(location, command).fingerprint != expected.fingerprint:
+        raise InputError(
+            f"{location} is outdated: its inputs or settings have changed. "
+            f"Run `cvd {command}` first, or `cvd run`."
+        )
+
+
+def _require_cohorts(study: Study) -> None:
+    for name in study.cohorts:
+        expected = freshness.cohort_provenance(study, name)
+        _require_current(study.layout.cohort(name), expected, "cohort")
+
+
+def _require_scores(study: Study) -> None:
+    _require_cohorts(study)
+    for name in study.cohorts:
+        expected = freshness.scores_provenance(study, name)
+        _require_current(study.layout.scores(name), expected, "score")
+
+
+def cohort(study: Study | AnyPath) -> dict[str, str]:
+    """Build the cohorts on Spark. Returns each one's location."""
+    with _running("cohort", study) as study:
+        from spark_etl.cohort.stage import build_cohorts
+
+        build_cohorts(study)
+    return {name: study.layout.cohort(name) for name in study.cohorts}
+
+
+def train(study: Study | AnyPath, *, retrain: bool = True) -> dict[str, str]:
+    """Train on Ray; with ``retrain=False``, only missing models. Returns each model's folder."""
+    with _running("train", study) as study:
+        _require_cohorts(study)
+        from cvd_ray.training.stage import train_models
+
+        train_models(study, retrain=retrain)
+    return freshness.model_folders(study)
+
+
+def score(study: Study | AnyPath) -> dict[str, str]:
+    """Score every photograph on Ray. Returns the location of each cohort's scores."""
+    with _running("score", study) as study:
+        _require_cohorts(study)
+        from cvd_ray.scoring.stage import score_study
+
+        score_study(study)
+    return {name: study.layout.scores(name) for name in study.cohorts}
+
+
+def analyze(study: Study | AnyPath) -> Results:
+    """Compute the statistics on Spark. Returns the estimates and curves as DataFrames."""
+    with _running("analyze", study) as study:
+        _require_scores(study)
+        from spark_etl.analysis.stage import analyze_study
+
+        return analyze_study(study)
+
+
+def explain(study: Study | AnyPath) -> None:
+    """Explain chosen or sampled predictions on Ray, into a table and ``explanations.html``."""
+    with _running("explain", study) as study:
+        _require_scores(study)
+        from cvd_ray.explain.stage import explain_study
+
+        from cvd_app.explanations_page import write_explanations_page
+
+        explain_study(study)
+        write_explanations_page(study)
+
+
+def report(study: Study | AnyPath) -> str:
+    """Write ``report.html`` from the stored results. Returns its location."""
+    with _running("report", study) as study:
+        _require_scores(study)
+        index = study.layout.analysis_index
+        _require_current(index, freshness.analysis_provenance(study), "analyze")
+        from cvd_app.report.build import write_study_report
+
+        return write_study_report(study)
+
+
+def run(study: Study | AnyPath) -> str:
+    """Run every stage whose inputs or settings changed. Returns the report's location."""
+    study = study if isinstance(study, Study) else load_study(study)
+    cohort(study)
+    train(study, retrain=False)
+    score(study)
+    # Before the analysis, so that its failure cannot leave a withdrawn person's explanation.
+    explain(study)
+    analyze(study)
+    return report(study)
+
+
+def demo(folder: AnyPath) -> str:
+    """Write a synthetic study into `folder` and run it. Returns the report's location."""
+    from cvd_app.synthetic.demo import write_demo
+
+    return run(write_demo(storage.resolve(folder)))
+
+
+def score_manifest(
+    model: AnyPath,
+    manifest: AnyPath,
+    out: AnyPath,
+    *,
+    images: AnyPath | None = None,
+    precision: str = "auto",
+) -> str:
+    """Score a manifest with one model, without a study or Spark. Returns the table's location."""
+    layout = Layout(storage.resolve(out))
+    with engine_log(layout, "score"):
+        from cvd_ray.scoring import stage
+
+        return stage.score_manifest(
+            storage.resolve(model),
+            storage.resolve(manifest),
+            layout.root,
+            precision=precision,
+            images=storage.resolve(images) if images else None,
+        )
+
+
+def analyze_scores(
+    scores: AnyPath,
+    columns: Sequence[str],
+    out: AnyPath,
+    *,
+    subgroups: Sequence[str] = (),
+    control_fraction: float | None = None,
+    seed: int = 0,
+) -> Results:
+    """Analyse any model's scores into ``estimates.csv`` and ``report.html`` in `out`."""
+    layout = Layout(storage.resolve(out))
+    with engine_log(layout, "analyze"):
+        from cvd_app.report.build import write_scores_report
+        from spark_etl.analysis import stage
+
+        results = stage.analyze_scores(
+            storage.resolve(scores),
+            [columns] if isinstance(columns, str) else columns,
+            layout.root,
+            subgroups=subgroups,
+            control_fraction=control_fraction,
+            seed=seed,
+        )
+        write_scores_report(layout.root)
+    return results

@@ -1,0 +1,1 @@
+"""Entry points for `spark-submit` and `ray job submit`."""

@@ -1,0 +1,8 @@
+"""`cvd report STUDY` for `spark-submit`."""
+
+import sys
+
+from cvd_app.cli import main
+
+if __name__ == "__main__":
+    main(["report", *sys.argv[1:]])
