@@ -13,13 +13,12 @@ from cvd_core.study import Study
 MODEL_INDEX = "model.json"
 
 
-def _input_files(study: Study, location: str) -> str:
+def _input_files(study: Study, location: str, images: str | None) -> str:
+    # A cohort depends on the photographs' names and not on their content.
+    if location == images and location not in (cohort.path for cohort in study.cohorts.values()):
+        return fingerprint("\n".join(storage.list_locations(location)))
     # The output may lie inside an input folder, and must not outdate itself.
-    results = study.output + "/"
-    files = storage.glob(location)
-    if not location.startswith(results):
-        files = [file for file in files if not file.location.startswith(results)]
-    return fingerprint(files)
+    return fingerprint(storage.glob(location, skip=[study.output, *filter(None, [images])]))
 
 
 def cohort_provenance(study: Study, cohort: str) -> Provenance:
@@ -31,7 +30,10 @@ def cohort_provenance(study: Study, cohort: str) -> Provenance:
             "definitions": study.definitions.model_dump(mode="json"),
             "seed": study.seed,
         },
-        upstream={place: _input_files(study, place) for place in settings.input_locations()},
+        upstream={
+            place: _input_files(study, place, settings.images)
+            for place in settings.input_locations()
+        },
         synthetic=study.synthetic,
     )
 

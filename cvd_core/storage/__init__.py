@@ -13,7 +13,7 @@ import re
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -85,9 +85,16 @@ def version(location: str) -> str | None:
     return info.version if info else None
 
 
-def list_files(folder: str, *, recursive: bool = True) -> list[FileInfo]:
-    """The finished files below a folder, sorted; none if it does not exist."""
-    return sorted(_backend(folder).list_files(folder, recursive))
+def list_files(
+    folder: str, *, recursive: bool = True, skip: Collection[str] = ()
+) -> list[FileInfo]:
+    """The finished files below a folder but not below `skip`, sorted; none if it does not exist."""
+    return sorted(_backend(folder).list_files(folder, recursive, skip))
+
+
+def list_locations(folder: str) -> list[str]:
+    """As `list_files`, but several times as fast on a disk, since no file is looked up."""
+    return sorted(_backend(folder).list_locations(folder))
 
 
 def stat_many(locations: Iterable[str]) -> dict[str, FileInfo]:
@@ -103,18 +110,18 @@ def stat_many(locations: Iterable[str]) -> dict[str, FileInfo]:
     return found
 
 
-def glob(pattern: str) -> list[FileInfo]:
+def glob(pattern: str, *, skip: Collection[str] = ()) -> list[FileInfo]:
     """The files that a file name, a folder or a pattern with ``*``, ``?`` or ``[`` stands for."""
     if info := stat(pattern):
         return [info]
     wildcard = _WILDCARD.search(pattern)
     if not wildcard or is_folder(pattern):
-        return list_files(pattern)
+        return list_files(pattern, skip=skip)
     folder = parent(pattern[: wildcard.start()])
     while _WILDCARD.search(pattern, len(folder)) and is_folder(step := _descend(folder, pattern)):
         folder = step  # A real folder may have brackets in its name.
     below = relative(pattern, folder)
-    files = list_files(folder, recursive="/" in below)
+    files = list_files(folder, recursive="/" in below, skip=skip)
     return [file for file in files if fnmatch.fnmatchcase(relative(file.location, folder), below)]
 
 

@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,6 +37,23 @@ def _info(location: str, status: os.stat_result) -> FileInfo:
     return FileInfo(location, status.st_size, str(status.st_mtime_ns))
 
 
+def _walk(folder: str, recursive: bool, skip: Collection[str]) -> Iterator[os.DirEntry[str]]:
+    # Links are followed, since photographs are often gathered that way, but never in a circle.
+    pending: list[tuple[str, frozenset[str]]] = [(folder, frozenset())]
+    while pending:
+        current, ancestors = pending.pop()
+        real = os.path.realpath(current)
+        if real in ancestors:
+            continue
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(current) as entries:
+            for entry in entries:
+                if entry.is_file():
+                    if not entry.name.startswith(_UNFINISHED):
+                        yield entry
+                elif recursive and entry.path not in skip and entry.is_dir():
+                    pending.append((entry.path, ancestors | {real}))
+
+
 class LocalStorage:
     def stat(self, location: str) -> FileInfo | None:
         with suppress(FileNotFoundError), _plain_errors("look up a file"):
@@ -48,21 +65,15 @@ class LocalStorage:
     def is_folder(self, location: str) -> bool:
         return os.path.isdir(location)
 
-    def list_files(self, folder: str, recursive: bool) -> Iterator[FileInfo]:
-        # Links are followed, since photographs are often gathered that way, but never in a circle.
-        pending: list[tuple[str, frozenset[str]]] = [(folder, frozenset())]
-        while pending:
-            current, ancestors = pending.pop()
-            real = os.path.realpath(current)
-            if real in ancestors:
-                continue
-            with suppress(FileNotFoundError), _plain_errors(f"list {folder}"):
-                for entry in list(os.scandir(current)):
-                    if recursive and entry.is_dir():
-                        pending.append((entry.path, ancestors | {real}))
-                    elif entry.is_file() and not entry.name.startswith(_UNFINISHED):
-                        with suppress(FileNotFoundError):
-                            yield _info(entry.path, entry.stat())
+    def list_files(self, folder: str, recursive: bool, skip: Collection[str]) -> Iterator[FileInfo]:
+        with _plain_errors(f"list {folder}"):
+            for entry in _walk(folder, recursive, skip):
+                with suppress(FileNotFoundError):
+                    yield _info(entry.path, entry.stat())
+
+    def list_locations(self, folder: str) -> list[str]:
+        with _plain_errors(f"list {folder}"):
+            return [entry.path for entry in _walk(folder, True, ())]
 
     def read_bytes(self, location: str) -> bytes:
         with _plain_errors("read a file"):

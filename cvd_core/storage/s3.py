@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -133,15 +133,19 @@ class S3Storage:
         with _plain_errors(_split(location)[0]):
             return bool(_client().list_objects_v2(**_prefix(location), MaxKeys=1).get("Contents"))
 
-    def list_files(self, folder: str, recursive: bool) -> Iterator[FileInfo]:
+    def list_files(self, folder: str, recursive: bool, skip: Collection[str]) -> Iterator[FileInfo]:
         bucket = _split(folder)[0]
+        skipped = tuple(f"{below}/" for below in skip if below.startswith(f"{folder}/"))
         query = _prefix(folder) | ({} if recursive else {"Delimiter": "/"})
         with _plain_errors(bucket):
             for page in _client().get_paginator("list_objects_v2").paginate(**query):
                 for item in page.get("Contents", []):
-                    if not item["Key"].endswith("/"):
-                        location = f"s3://{bucket}/{item['Key']}"
+                    location = f"s3://{bucket}/{item['Key']}"
+                    if not location.endswith("/") and not location.startswith(skipped):
                         yield FileInfo(location, item["Size"], item["ETag"].strip('"'))
+
+    def list_locations(self, folder: str) -> list[str]:
+        return [file.location for file in self.list_files(folder, True, ())]
 
     def read_bytes(self, location: str) -> bytes:
         bucket, key = _split(location)
@@ -177,8 +181,8 @@ class S3Storage:
             _client().delete_object(Bucket=bucket, Key=key)
 
     def delete_folder(self, folder: str) -> None:
-        for file in list(self.list_files(folder, recursive=True)):
-            self.delete(file.location)
+        for location in self.list_locations(folder):
+            self.delete(location)
 
 
 def _condition(replacing: str | None) -> dict[str, str]:
