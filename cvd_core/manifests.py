@@ -1,0 +1,155 @@
+"""Manifests: one row a photograph, with whatever the user already knows about it."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cvd_core import cells, storage
+from cvd_core.cells import Cells, Parsed
+from cvd_core.dates import parse_dates
+from cvd_core.delimited import header_key
+from cvd_core.errors import InputError
+from cvd_core.measures import MEASURES, parse_measure
+from cvd_core.progress import say
+from cvd_core.tables import COHORT
+from cvd_core.user_tables import UserTable, open_table
+
+REQUIRED = ("person_id", "image")
+_EVENTS = {"0": 0, "1": 1, "2": 2, "no": 0, "yes": 1, "false": 0, "true": 1}
+_IN_MG_DL = {"cholesterol_mg_dl": "cholesterol_mmol_l", "hdl_mg_dl": "hdl_mmol_l"}
+_OUTCOMES = ("label", "event", "time_years")
+_NEAR_MISSES = {
+    "gender": "sex",
+    "sbp": "sbp_mmhg",
+    "cholesterol": "cholesterol_mmol_l",
+    "total_cholesterol": "cholesterol_mmol_l",
+    "hdl": "hdl_mmol_l",
+}
+_BAD_CELLS = b"bad_cells"
+_PLAIN_PATH = r"^[^./\\~:][^/\\:]*(/[^./\\:][^/\\:]*)*$"
+
+
+def parse_event(column: Cells, where: str) -> Parsed:
+    expected = "0 (censored), 1 (CVD) or 2 (other death)"
+    return cells.parse_choices(column, where, _EVENTS, pa.int8(), expected)
+
+
+def parse_years(column: Cells, where: str) -> Parsed:
+    years = cells.parse_numbers(column, where, small=True)
+    possible = pc.and_(pc.greater_equal(years.values, 0), pc.less_equal(years.values, 120))
+    return years.restricted(possible, "a number of years, from 0 to 120")
+
+
+_PARSERS: dict[str, Callable[[Cells, str], Parsed]] = {
+    "eye": cells.parse_eye,
+    "sex": cells.parse_sex,
+    "event": parse_event,
+    "time_years": parse_years,
+    **dict.fromkeys(("photo_date", "first_cvd_date"), parse_dates),
+    **dict.fromkeys(
+        ("diabetes", "hypertension", "smoker", "bp_treated", "label"), cells.parse_yes_no
+    ),
+    **{name: partial(parse_measure, name=name) for name in MEASURES},
+    **{given: partial(parse_measure, name=name, unit="mg/dL") for given, name in _IN_MG_DL.items()},
+}
+_TEXT = ("ethnicity", "split", "exclusion")
+_KNOWN = (*REQUIRED, *_PARSERS, *_TEXT)
+
+
+def read_manifest(location: str, images: str | None = None) -> pa.Table:
+    """The columns of the cohort table, null where absent, followed by the user's own.
+
+    An isolated bad cell is missing, and counted in `bad_cells`. A bad outcome is an error.
+    """
+    table = open_table(location, _KNOWN)
+    table.require(REQUIRED)
+    known = [name for name in _KNOWN if table.has(name)]
+    own = [name for name in table.columns if name and header_key(name) not in _KNOWN]
+    given = table.read(known + own)
+    if not given.num_rows:
+        raise InputError(f"{location}: the manifest has no rows")
+
+    columns = _identify(table, given, images or storage.parent(location))
+    columns |= {
+        name: cells.as_text(given[name], table.where(name)) for name in _TEXT if name in known
+    }
+    bad = {}
+    for name, values, count in _parse_known(table, given):
+        target = _IN_MG_DL.get(name, name)
+        columns[target] = pc.coalesce(columns.get(target, values), values)
+        if count:
+            bad[name] = count
+            say(f"{table.where(name)}: {count} unusable cell(s) taken as missing")
+    _mention_near_misses(table, own, columns)
+
+    rows = given.num_rows
+    result = {
+        field.name: columns.get(field.name, pa.nulls(rows)).cast(field.type) for field in COHORT
+    }
+    for name in own:
+        carried = f"manifest_{header_key(name)}" if header_key(name) in result else name
+        result[carried] = cells.infer_type(given[name], table.where(name))
+    return pa.table(result, metadata={_BAD_CELLS: json.dumps(bad)})
+
+
+def bad_cells(manifest: pa.Table) -> dict[str, int]:
+    """How many cells of each column `read_manifest` took as missing."""
+    return json.loads(manifest.schema.metadata[_BAD_CELLS])
+
+
+def locate_images(paths: Cells, where: str, folder: str) -> tuple[pa.Array, pa.Array]:
+    """Each photograph's `image_id` (its path below `folder`) and `image_uri`."""
+    text = cells.as_text(paths, where)
+    cells.require_utf8(text, where)
+    plain = pc.match_substring_regex(text, _PLAIN_PATH).fill_null(True)
+    uris = pc.binary_join_element_wise(folder.rstrip("/"), text, "/")
+    if plain.false_count == 0:
+        return text, uris
+    others = pc.invert(plain)
+    resolved = [_resolve(path, where, folder) for path in text.filter(others).to_pylist()]
+    ids = [storage.relative(uri, folder) for uri in resolved]
+    return (
+        pc.replace_with_mask(text, others, pa.array(ids)),
+        pc.replace_with_mask(uris, others, pa.array(resolved)),
+    )
+
+
+def _resolve(path: str, where: str, folder: str) -> str:
+    if "://" in path and not storage.is_s3(path):
+        raise InputError(f"{where}: a photograph must be a local path or an s3:// address")
+    return storage.resolve(path.replace("\\", "/"), folder)
+
+
+def _identify(table: UserTable, given: pa.Table, folder: str) -> dict[str, pa.Array]:
+    for name in REQUIRED:
+        if row := cells.first_row(given[name].is_null(nan_is_null=True)):
+            raise InputError(f"{table.where(name)}, data row {row}: the cell is empty")
+    image_id, image_uri = locate_images(given["image"], table.where("image"), folder)
+    first_use = pc.index_in(image_id, image_id)
+    if row := cells.first_row(pc.not_equal(first_use, pa.array(range(len(image_id))))):
+        raise InputError(
+            f"{table.where('image')}: data rows {first_use[row - 1].as_py() + 1} and {row} "
+            "name the same photograph"
+        )
+    person_id = cells.parse_ids(given["person_id"], table.where("person_id"))
+    return {"person_id": person_id, "image_id": image_id, "image_uri": image_uri}
+
+
+def _parse_known(table: UserTable, given: pa.Table) -> Iterator[tuple[str, pa.Array, int]]:
+    for name, parse in _PARSERS.items():
+        if table.has(name):
+            parsed = parse(given[name], table.where(name))
+            yield name, parsed.strict() if name in _OUTCOMES else parsed.checked(), parsed.count.bad
+
+
+def _mention_near_misses(table: UserTable, own: list[str], columns: dict[str, pa.Array]) -> None:
+    for name in own:
+        meant = _NEAR_MISSES.get(header_key(name))
+        if meant and meant not in columns:
+            names = [meant, *(given for given, target in _IN_MG_DL.items() if target == meant)]
+            say(
+                f"{table.where(name)} is not a model input. To use it, name it {' or '.join(names)}"
+            )

@@ -1,0 +1,155 @@
+import random
+from datetime import date, datetime, timedelta
+
+import pyarrow as pa
+import pytest
+
+from cvd_core import cells
+from cvd_core.dates import parse_dates, settle_date_order
+from cvd_core.errors import InputError
+from cvd_core.measures import parse_measure
+
+WHERE = "people.csv, column 'x'"
+APRIL_3, APRIL_23 = date(2010, 4, 3), date(2010, 4, 23)
+
+
+def parse(parser, values, *arguments, **options):
+    return parser(pa.array(values), WHERE, *arguments, **options)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["1.5", "1.234", None, "2e3"], [1.5, 1.234, None, 2000]),
+        (["1,5", "5,712"], [1.5, 5.712]),
+        (["1,234.5", "2,000"], [1234.5, 2000]),
+        (["1.234,5", "2.000"], [1234.5, 2000]),
+        (["1\u00a0234,5", "\u22122", "\uff11\uff12"], [1234.5, -2, 12]),
+        ([1, 2], [1, 2]),
+        ([1.5, float("nan")], [1.5, None]),
+    ],
+)
+def test_numbers_however_they_are_written(written, meant):
+    assert parse(cells.parse_numbers, written).strict().to_pylist() == meant
+
+
+def test_a_comma_that_could_mark_thousands_is_refused_unless_values_are_small():
+    with pytest.raises(InputError, match="decimals or thousands"):
+        parse(cells.parse_numbers, ["5,712", "4,100"])
+    assert parse(cells.parse_numbers, ["5,712"], small=True).values.to_pylist() == [5.712]
+
+
+@pytest.mark.parametrize("bad", ["inf", "#DIV/0!", "<5", "12 mm", "1,2,3", "1e999"])
+def test_an_isolated_bad_cell_is_missing_and_counted(bad):
+    parsed = parse(cells.parse_numbers, ["1", bad, None, "2"])
+    assert parsed.checked().to_pylist() == [1, None, None, 2]
+    assert parsed.count == cells.CellCount(filled=3, bad=1)
+    with pytest.raises(InputError, match="column 'x', data row 2: the cell is not a number"):
+        parsed.strict()
+
+
+@pytest.mark.parametrize(
+    ("filled", "bad", "refused"), [(4, 2, False), (5, 3, True), (100, 10, False), (99, 10, True)]
+)
+def test_where_bad_cells_become_the_rule(filled, bad, refused):
+    assert cells.CellCount(filled, bad).bad_is_the_rule == refused
+
+
+def test_a_wrong_unit_is_refused_without_showing_a_value():
+    with pytest.raises(InputError, match=r"total cholesterol in mmol/L.*Check the unit") as raised:
+        parse(parse_measure, ["213", "187"], "cholesterol_mmol_l").checked()
+    assert "213" not in str(raised.value)
+    with pytest.raises(InputError, match="HDL cholesterol in mg/dL"):
+        parse(parse_measure, ["1.2", "1.5"], "hdl_mmol_l", "mg/dL").checked()
+    with pytest.raises(InputError, match="must be mmol/L or mg/dL"):
+        parse(parse_measure, ["2"], "hdl_mmol_l", "g/L")
+
+
+def test_measures_are_converted_and_an_implausible_one_is_missing():
+    values = parse(parse_measure, ["200", "9999", "100"], "cholesterol_mmol_l", "MG/DL").checked()
+    assert values.to_pylist() == [pytest.approx(5.172), None, pytest.approx(2.586)]
+
+
+def test_yes_and_no():
+    parsed = parse(cells.parse_yes_no, ["Yes", "FALSE", "1.0", "0", "Do not know", "2"])
+    assert parsed.values.to_pylist() == [True, False, True, False, None, None]
+    assert parsed.count.bad == 1
+    assert parse(cells.parse_yes_no, [True, None]).strict().to_pylist() == [True, None]
+
+
+def test_numbers_are_a_sex_only_with_their_coding():
+    assert parse(cells.parse_sex, ["female", "M", "U"]).strict().to_pylist() == ["F", "M", None]
+    assert parse(cells.parse_sex, [0, 1], {"0": "F", "1": "M"}).strict().to_pylist() == ["F", "M"]
+    with pytest.raises(InputError, match="ambiguous"):
+        parse(cells.parse_sex, ["1", "2"]).checked()
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["007", "12.0", "A.0"], ["007", "12", "A.0"]),
+        ([-9223372036854775807], ["-9223372036854775807"]),
+        ([1000010.0, float("nan"), 123456789012345.0], ["1000010", None, "123456789012345"]),
+    ],
+)
+def test_identifiers_keep_every_digit(written, meant):
+    assert parse(cells.parse_ids, written).to_pylist() == meant
+
+
+@pytest.mark.parametrize("written", [["1.23457E+11"], [2.0**60], [r"Jos\xe9"]])
+def test_damaged_identifiers_are_refused(written):
+    with pytest.raises(InputError, match="column 'x'"):
+        parse(cells.parse_ids, written)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        *("2010-04-23", "2010/4/23", "20100423", "23/04/2010", "4/23/2010", "23.04.2010"),
+        *("23 Apr 2010", "23APR2010", "23APR2010:08:00:00", "April 23, 2010", "23-Apr-2010"),
+        *("2010-04-23 23:59:00.000", "2010-04-23T23:00:00-05:00", "4/23/2010 1:00 PM"),
+        *(20100423, 20100423.0, APRIL_23, datetime(2010, 4, 23, 23, 59)),
+    ],
+)
+def test_dates_however_they_are_written(written):
+    assert parse(parse_dates, [written, None]).strict().to_pylist() == [APRIL_23, None]
+
+
+@pytest.mark.parametrize(
+    ("written", "cause"),
+    [
+        (["03/04/2010", "05/06/2011"], "day/month/year"),
+        (["23/04/2010", "04/23/2010", "03/04/2010"], "not all written"),
+        (["23/04/50"], "century"),
+        (["40291"], "day numbers"),
+    ],
+)
+def test_ambiguous_dates_are_refused(written, cause):
+    with pytest.raises(InputError, match=f"column 'x'.*{cause}"):
+        parse(parse_dates, written)
+
+
+def test_the_order_of_day_and_month_is_settled_once_for_all_batches():
+    batches = [pa.array([None], pa.string()), pa.array(["03/04/2010"]), pa.array(["23/04/2010"])]
+    order = settle_date_order(batches, WHERE)
+    assert parse_dates(batches[1], WHERE, order).strict().to_pylist() == [APRIL_3]
+    with pytest.raises(InputError, match="not all written day first"):
+        parse(parse_dates, ["04/23/2010"], order)
+    with pytest.raises(InputError, match="ambiguous"):
+        settle_date_order(batches[:2], WHERE)
+    assert settle_date_order([pa.array(["2010-04-03"])], WHERE) is None
+
+
+def test_impossible_dates_are_bad_and_shifted_ones_are_not():
+    parsed = parse(parse_dates, ["2150-02-15", "2010-02-30", "0001-01-01", "soon"])
+    assert parsed.values.to_pylist() == [date(2150, 2, 15), None, None, None]
+    assert parsed.count.bad == 3
+
+
+@pytest.mark.parametrize(
+    "pattern", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y %H:%M", "%d %B %Y", "%Y%m%d"]
+)
+def test_random_dates_come_back_as_written(pattern):
+    rng = random.Random(0)
+    days = [date(1900, 1, 1) + timedelta(rng.randrange(90_000)) for _ in range(500)]
+    assert parse(parse_dates, [day.strftime(pattern) for day in days]).strict().to_pylist() == days
