@@ -1,0 +1,1 @@
+"""The Keras networks: their one definition, their initial weights and their model folders."""

@@ -1,0 +1,91 @@
+"""A network into a model folder, and back."""
+
+import hashlib
+import io
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import safetensors.numpy
+
+from cvd_core import model_folder
+from cvd_core.errors import InputError
+from cvd_core.model_folder import MASKS, STORED_MASKS, WEIGHTS, ModelIndex, Scale
+from cvd_ray.export import export_backbone, export_head
+from cvd_ray.networks.definition import Network, assign, backbone_variables, values_of
+from cvd_ray.photographs.version import PREPROCESSING_VERSION
+
+
+def backbone_fingerprint(backbone: keras.Model) -> str:
+    """The same for any two backbones that turn a crop into the same features."""
+    weights = safetensors.numpy.save(values_of(backbone_variables(backbone)))
+    return hashlib.sha256(f"{backbone.input.shape}".encode() + weights).hexdigest()[:32]
+
+
+def save_network(
+    network: Network,
+    folder: str,
+    name: str,
+    *,
+    documents: Mapping[str, bytes] = {},
+    backbone_export: Mapping[str, bytes] | None = None,
+    **facts: Any,
+) -> ModelIndex:
+    """Publish a model folder. `facts` are further fields of its index.
+
+    `backbone_export` saves exporting again a backbone that several models share.
+    """
+    # The weights say what they have seen, in case they become another study's `init`.
+    exposure = json.dumps([seen.model_dump() for seen in facts.get("trained_on", ())])
+    weights = safetensors.numpy.save(values_of(network.variables()), {"trained_on": exposure})
+    files = {WEIGHTS: weights} | export_head(network.sampled_head())
+    if network.architecture.dropout_units:
+        files[MASKS] = _masks_file(network)
+    if network.backbone:
+        files |= backbone_export or export_backbone(network.backbone)
+        facts["backbone_fingerprint"] = backbone_fingerprint(network.backbone)
+        facts["preprocessing_version"] = PREPROCESSING_VERSION
+    facts.setdefault("fingerprint", hashlib.sha256(weights).hexdigest()[:32])
+    index = ModelIndex(
+        name=name,
+        architecture=network.architecture,
+        normalisation=_normalisation(network),
+        seed=network.seed,
+        **facts,
+    )
+    return model_folder.publish(folder, index, files, documents)
+
+
+def load_network(folder: str) -> Network:
+    index = model_folder.read_index(folder)
+    network = Network(index.architecture, index.seed)
+    weights = safetensors.numpy.load(model_folder.read_file(folder, index, WEIGHTS))
+    assign(network.variables(), weights)
+    return network
+
+
+def load_backbone(folder: str) -> keras.Model:
+    backbone = load_network(folder).backbone
+    if backbone is None:
+        raise InputError(f"The model in {folder} does not read photographs.")
+    return backbone
+
+
+def _masks_file(network: Network) -> bytes:
+    random = np.random.default_rng(network.seed)
+    file = io.BytesIO()
+    np.save(file, model_folder.draw_masks(network.architecture, STORED_MASKS, random))
+    return file.getvalue()
+
+
+def _normalisation(network: Network) -> dict[str, Scale]:
+    names = network.architecture.risk_factors
+    if not names:
+        return {}
+    means, scales = network.head.standardise["risk_factors"].get_weights()
+    return {
+        name: Scale(mean=mean, scale=scale)
+        for name, mean, scale in zip(names, means.tolist(), scales.tolist(), strict=True)
+    }
