@@ -1,11 +1,13 @@
 import os
 import shutil
+import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import cvd_ray  # noqa: F401  Sets the variables that Ray and OpenVINO read on import.
+from tests.servers import s3_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -13,7 +15,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"spark", "ray_cluster"} & set(item.fixturenames):
+        if {"spark", "ray_cluster", "s3_settings"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
@@ -49,3 +51,26 @@ def program():
         return shutil.which(name) or _unavailable(f"{name} is not installed")
 
     return find
+
+
+@pytest.fixture(scope="session")
+def s3_settings(program, tmp_path_factory):
+    with (
+        s3_server(program("weed"), tmp_path_factory.mktemp("s3")) as variables,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        yield variables
+
+
+@pytest.fixture(scope="session")
+def new_bucket(s3_settings):
+    import boto3
+
+    def create():
+        name = f"test-{uuid.uuid4().hex}"
+        boto3.client("s3").create_bucket(Bucket=name)
+        return f"s3://{name}"
+
+    return create

@@ -1,0 +1,54 @@
+import pytest
+
+from cvd_core.errors import InputError
+from cvd_core.study import load_study
+
+COHORT = '\n[cohorts.a]\nrole = "development"\nformat = "manifest"\npath = "m.csv"\n'
+
+
+def load(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "study.toml").write_text(text, encoding)
+    return load_study(tmp_path / "study.toml")
+
+
+def test_paths_are_relative_to_the_study_file_even_as_notepad_saves_it(tmp_path):
+    study = load(tmp_path, COHORT.replace("\n", "\r\n"), "utf-8-sig")
+    assert (study.output, study.cohorts["a"].path) == (f"{tmp_path}/out", f"{tmp_path}/m.csv")
+
+
+def test_defaults_are_the_papers(tmp_path):
+    study = load(tmp_path, COHORT)
+    training = study.training
+    assert (training.backbone, training.image_size, training.epochs) == ("densenet169", 448, 20)
+    assert (training.init, study.scoring.passes) == ("autoencoder", 100)
+
+
+def test_a_preset_only_sets_ordinary_settings_and_yields_to_them(tmp_path):
+    study = load(tmp_path, f'preset = "paper"{COHORT}[definitions]\nmeasurement = "before"')
+    assert study.definitions.measurement == "before"
+    assert not study.definitions.exclude_reported_cvd
+    assert study.analysis.unit == "photograph"
+
+
+def test_an_ensemble_brings_its_members(tmp_path):
+    study = load(tmp_path, f'models = ["ensemble"]{COHORT}')
+    assert study.wanted_models == ["logistic", "image", "ensemble"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"sede = 1{COHORT}", "Unknown key 'sede'. Did you mean 'seed'?"),
+        (f"{COHORT}[training]\nepoch = 2", "training: Unknown key 'epoch'. Did you mean 'epochs'?"),
+        (f'models = ["multimodel"]{COHORT}', "Did you mean 'multimodal'?"),
+        (f'output = "gs://b"{COHORT}', "output: must be a local path or an s3:// address"),
+        (f'trained_models = ["x/image"]{COHORT}', "would also be trained here"),
+        (COHORT.replace("cohorts.a", 'cohorts."../a"'), "names a folder"),
+        ("seed = 1", "cohorts: is required"),
+        ("seed = ", "not valid UTF-8 TOML"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, text, message):
+    with pytest.raises(InputError) as caught:
+        load(tmp_path, text)
+    assert message in str(caught.value)
