@@ -47,8 +47,8 @@ class CellCount:
 
     @property
     def bad_is_the_rule(self) -> bool:
-        """Too many to be slips: over half, or over a tenth once there are ten."""
-        return self.bad * 2 > self.filled or (self.bad >= 10 and self.bad * 10 > self.filled)
+        """Too many to be slips: all, half once there are two, a tenth once there are ten."""
+        return any(self.bad >= n and self.bad * n >= self.filled for n in (1, 2, 10))
 
     def check(self, where: str, expected: str, first_row: int | None = None) -> None:
         """Refuse a whole column whose bad cells are the rule."""
@@ -216,7 +216,7 @@ def parse_yes_no(cells: Cells, where: str) -> Parsed:
 
 
 def parse_sex(cells: Cells, where: str, codes: Mapping[str, str] | None = None) -> Parsed:
-    """F or M. Numbers are read only through `codes`, since 1 is female in some and male in others."""
+    """F or M. Numbers are read only through `codes`, since 1 stands for either."""
     expected = "F, M, female or male" + (
         f", or one of the codes {', '.join(codes)}" if codes else " (number codes are ambiguous)"
     )

@@ -46,8 +46,8 @@ Readings = tuple[date | None, date | None]
 def parse_dates(cells: Cells, where: str, order: DateOrder | None = None) -> Parsed:
     """The days as written, without time or zone.
 
-    Without `order`, these cells must settle whether 03/04/2010 is in April or in March. For a column
-    that is read in batches, pass what `settle_date_order` found.
+    Without `order`, these cells must settle whether 03/04/2010 is in April or in March. For a
+    column that is read in batches, pass what `settle_date_order` found.
     """
     array = as_array(cells)
     values = None if _is_number(array) else cast_if_clean(array, pa.date32())

@@ -46,7 +46,7 @@ class TextLayout:
 
 
 def _decode(data: bytes) -> str:
-    # A byte that is not UTF-8 becomes an escape such as \xe9, so that different cells stay different.
+    # A byte that is not UTF-8 becomes an escape such as \xe9, so different cells stay different.
     return data.decode("utf-8-sig", "backslashreplace")
 
 
@@ -61,7 +61,7 @@ def find_layout(
     """The layout and the column names. With `names`, the text has no header."""
     raw = _first_lines(stream)
     lines = [_decode(line) for line in raw]
-    if any("\0" in line for line in lines[:2]):
+    if any("\0" in line for line in lines[:1]):
         raise MalformedText(0, "this is not UTF-8 text or Parquet. Save it as 'CSV UTF-8'")
     tables = {separator: _sample_rows(lines, separator) for separator in SEPARATORS}
     if names:

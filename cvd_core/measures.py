@@ -1,10 +1,11 @@
 """Clinical measurements: their units, and the values that a living person can have."""
 
+import re
 from dataclasses import dataclass, replace
 
 import pyarrow.compute as pc
 
-from cvd_core.cells import Cells, Parsed, parse_numbers
+from cvd_core.cells import Cells, Parsed, as_text, parse_numbers
 from cvd_core.errors import InputError
 
 CHOLESTEROL_MMOL_L_PER_MG_DL = 0.02586
@@ -47,6 +48,9 @@ def parse_measure(cells: Cells, where: str, name: str, unit: str | None = None) 
         known = " or ".join(measure.units)
         raise InputError(f"{where}: the unit of {measure.title} must be {known}, not '{unit}'")
     numbers = parse_numbers(cells, where, small=True)
+    if numbers.count.bad:
+        bare = pc.replace_substring_regex(as_text(cells, where), rf"(?i)\s*{re.escape(unit)}$", "")
+        numbers = parse_numbers(bare, where, small=True)
     values = pc.multiply(numbers.values, factor)
     plausible = pc.and_(pc.greater_equal(values, measure.low), pc.less_equal(values, measure.high))
     expected = (

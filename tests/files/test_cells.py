@@ -49,7 +49,8 @@ def test_an_isolated_bad_cell_is_missing_and_counted(bad):
 
 
 @pytest.mark.parametrize(
-    ("filled", "bad", "refused"), [(4, 2, False), (5, 3, True), (100, 10, False), (99, 10, True)]
+    ("filled", "bad", "refused"),
+    [(0, 0, False), (1, 1, True), (2, 1, False), (4, 2, True), (101, 10, False), (100, 10, True)],
 )
 def test_where_bad_cells_become_the_rule(filled, bad, refused):
     assert cells.CellCount(filled, bad).bad_is_the_rule == refused
@@ -68,6 +69,11 @@ def test_a_wrong_unit_is_refused_without_showing_a_value():
 def test_measures_are_converted_and_an_implausible_one_is_missing():
     values = parse(parse_measure, ["200", "9999", "100"], "cholesterol_mmol_l", "MG/DL").checked()
     assert values.to_pylist() == [pytest.approx(5.172), None, pytest.approx(2.586)]
+
+
+def test_a_cell_may_repeat_its_own_unit_but_no_other():
+    parsed = parse(parse_measure, ["5,2 mmol/l", "4", "5 mg/dL"], "cholesterol_mmol_l")
+    assert parsed.checked().to_pylist() == [5.2, 4, None]
 
 
 def test_yes_and_no():

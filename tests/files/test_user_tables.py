@@ -46,7 +46,7 @@ SPELLINGS = {
     "empty rows": CLEAN.replace(b"fine\n", b"fine\n\n  \n") + b"\n",
     "rows of separators": CLEAN + b",,\n,,",
     "separator after every line": CLEAN.replace(b"\n", b",\n"),
-    "separator after data rows": b"eid\ticd_code\tnote\n1\t0410\tfine\t\n2\tI219\t\t\n3\t\tlast\t\n",
+    "tab after data rows": b"eid\ticd_code\tnote\n1\t0410\tfine\t\n2\tI219\t\t\n3\t\tlast\t\n",
     "all quoted": b'"eid","icd_code","note"\n"1","0410","fine"\n"2","I219",""\n"3","","last"\n',
     "spaces before quotes": b'eid, icd_code, note\n1, "0410", "fine"\n2, I219, \n3, , "last" \n',
     "padded cells": CLEAN.replace(b"0410", b"0410  ").replace(b"3,,", b"3, ,"),
