@@ -6,7 +6,20 @@ non-zero number of distinct people in any cell behind a figure (cases, controls,
 ...), so that disclosure control need not know each statistic. Notes and methods hold no counts.
 """
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
 import pyarrow as pa
+
+from cvd_core import storage, tables
+from cvd_core.errors import InputError
+from cvd_core.layout import Layout
+from cvd_core.provenance import Provenance
+from cvd_core.risk_equations import PCE_CATEGORIES
 
 ALL = "all"
 CONFIDENT = "confident"
@@ -14,7 +27,6 @@ LANDMARK = "landmark"
 
 RISK_GROUPS = ("low", "intermediate", "high")
 PREDICTED_CLASSES = ("negative", "positive")
-PCE_CATEGORIES = ("low", "borderline", "intermediate", "high")
 MERGED_PCE_CATEGORIES = ("low_borderline", "intermediate", "high")
 
 # The groups of each way of dividing people at risk. The first is the reference.
@@ -85,12 +97,10 @@ TABLES = {
         counts="at_risk events competing",
         numbers="years survival ci_low ci_high incidence competing_incidence",
     ),
-    # What became of a split's eligible photographs, for each model. `seen_in_training` are of
-    # people it learnt from and `copies` are byte-identical to a photograph it learnt from.
+    # What became of a split's eligible photographs, for each model. `copies` are byte-identical
+    # to one that it may have learnt from; `seen_in_training` are the others of such people.
     # `analysed` and `people` count what is left, in the unit of analysis.
-    "samples": _schema(
-        counts="photographs unscored seen_in_training copies analysed people"
-    ),
+    "samples": _schema(counts="photographs unscored seen_in_training copies analysed people"),
     "baseline": pa.schema(
         [(name, pa.string()) for name in ("cohort", "split")]
         + [("label", pa.int64()), ("variable", pa.string()), ("level", pa.string())]
@@ -98,3 +108,70 @@ TABLES = {
         + [(name, pa.float64()) for name in ("mean", "sd")]
     ),
 }
+
+INDEX = "analysis.json"
+
+
+@dataclass(frozen=True)
+class Results:
+    """One DataFrame for each of TABLES. Empty text is "" and an empty number NaN."""
+
+    provenance: Provenance
+    estimates: pd.DataFrame
+    confusion: pd.DataFrame
+    roc: pd.DataFrame
+    deciles: pd.DataFrame
+    decision: pd.DataFrame
+    coverage: pd.DataFrame
+    groups: pd.DataFrame
+    survival: pd.DataFrame
+    samples: pd.DataFrame
+    baseline: pd.DataFrame
+
+
+def _location(folder: str, table: str) -> str:
+    return storage.join(folder, "estimates.csv" if table == "estimates" else f"curves/{table}.csv")
+
+
+def is_whole(folder: str) -> bool:
+    return all(storage.exists(_location(folder, table)) for table in TABLES)
+
+
+def load_results(out: str) -> Results:
+    """From a study's output folder, or from any folder that holds an `analysis.json`."""
+    out = storage.resolve(out)
+    folder = out if storage.exists(storage.join(out, INDEX)) else Layout(out).analysis
+    provenance = tables.read_provenance(storage.join(folder, INDEX))
+    if provenance is None or not is_whole(folder):
+        raise InputError(f"{out} holds no finished analysis. Run `cvd analyze` first.")
+    frames = {}
+    for table, schema in TABLES.items():
+        text = [column.name for column in schema if column.type == pa.string()]
+        frame = tables.read_csv(_location(folder, table), text)
+        numbers = {c.name: c.type.to_pandas_dtype() for c in schema if c.name not in text}
+        frames[table] = frame.astype(numbers)
+    return Results(provenance, **frames)
+
+
+def publish_results(
+    folder: str, records: Mapping[str, list[dict[str, Any]]], provenance: Provenance
+) -> None:
+    """The index is withdrawn first and published last, so a mixture of two runs is never loaded."""
+    index = storage.join(folder, INDEX)
+    storage.delete(index)
+    for table, schema in TABLES.items():
+        frame = pd.DataFrame(records.get(table, []), columns=schema.names)
+        tables.write_csv(_location(folder, table), frame)
+    storage.write_bytes(index, provenance.model_dump_json(indent=2).encode())
+
+
+def keep_previous(folder: str) -> None:
+    """Copy a finished analysis to `previous/<when it finished>/`, before it is replaced."""
+    provenance = tables.read_provenance(storage.join(folder, INDEX))
+    if provenance is None or not is_whole(folder):
+        return
+    finished = provenance.facts["finished"].replace(":", "")
+    archive = storage.join(folder, "previous", f"{finished}-{provenance.fingerprint[:8]}")
+    for location in [*(_location(folder, table) for table in TABLES), storage.join(folder, INDEX)]:
+        copy = storage.join(archive, storage.relative(location, folder))
+        storage.write_bytes(copy, storage.read_bytes(location))

@@ -1,11 +1,49 @@
 """The [analysis] section."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from cvd_core.settings.base import Section
+from pydantic import AfterValidator, BeforeValidator, Field
 
-PAPER: dict[str, Any] = {}
+from cvd_core.settings.base import Section, as_list
+
+PAPER: dict[str, Any] = {"unit": "photograph", "balance_internal": True}
+
+_IDENTIFIERS = ("person_id", "image_id", "image_uri")
+
+
+def _no_identifier(columns: list[str]) -> list[str]:
+    for column in columns:
+        if column.lower() in _IDENTIFIERS:
+            raise ValueError(f"'{column}' identifies people, so it cannot appear in the results")
+    return list(dict.fromkeys(columns))
+
+
+Columns = Annotated[list[str], BeforeValidator(as_list), AfterValidator(_no_identifier)]
+Ascending = AfterValidator(lambda values: sorted(set(values)))
 
 
 class AnalysisSettings(Section):
-    pass
+    unit: Literal["person", "photograph"] = Field(
+        "person",
+        description="'person' averages the eyes of the first eligible visit; "
+        "'photograph' keeps every row and clusters the intervals by person.",
+    )
+    balance_internal: bool = Field(
+        False, description="Undersample the internal split's controls to match its cases."
+    )
+    resamples: int = Field(1000, ge=100, le=100_000, description="Bootstrap resamples of AUROC.")
+    subgroups: Columns = Field(
+        [], description="Columns to analyse by, besides sex, age band and ethnicity."
+    )
+    adjust_for: Columns = Field(
+        [], description="Columns to adjust for, besides the seven risk factors."
+    )
+    age_bands: Annotated[list[Annotated[int, Field(gt=0)]], Ascending] = Field(
+        [50, 60, 70], min_length=1, description="The ages at which a new age band starts."
+    )
+    years: Annotated[list[Annotated[float, Field(gt=0)]], Ascending] = Field(
+        [1, 2, 3, 4, 5, 10], description="When survival and cumulative incidence are estimated."
+    )
+    landmark_years: float = Field(
+        2, gt=0, description="The landmark analysis keeps people still at risk after this time."
+    )
