@@ -45,9 +45,7 @@ class Fundus:
 
     def encode(self, suffix: str = ".png") -> bytes:
         """The bytes of an image file, such as `.png` or `.jpg`."""
-        return cv2.imencode(suffix, cv2.cvtColor(self.pixels, cv2.COLOR_RGB2BGR))[
-            1
-        ].tobytes()
+        return cv2.imencode(suffix, cv2.cvtColor(self.pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
 def draw_fundus(
@@ -98,9 +96,7 @@ def _retina(rng: np.random.Generator, disc: complex) -> Plane:
     pigment = np.array([205.0, 102, 52]) * rng.normal(1, [0.04, 0.06, 0.12])
     macula = np.abs(grid - complex(disc.real - 0.58, rng.normal(0.02, 0.02)))
     light = 1 - 0.36 * np.abs(grid - complex(*rng.normal(0.05, 0.08, 2))) ** 2
-    light -= 0.22 * np.exp(-((macula / 0.17) ** 2)) + 0.14 * np.exp(
-        -((macula / 0.05) ** 2)
-    )
+    light -= 0.22 * np.exp(-((macula / 0.17) ** 2)) + 0.14 * np.exp(-((macula / 0.05) ** 2))
     for cells, depth in ((6, 0.025), (32, 0.018)):
         mottling = rng.standard_normal((cells, cells), np.float32)
         light += depth * cv2.resize(mottling, grid.shape, interpolation=cv2.INTER_CUBIC)
@@ -114,9 +110,7 @@ def _retina(rng: np.random.Generator, disc: complex) -> Plane:
     return (colour * rng.uniform(0.85, 1.02)).astype(np.float32)
 
 
-def _vessel_shadow(
-    rng: np.random.Generator, disc: complex, severity: float, side: int
-) -> Plane:
+def _vessel_shadow(rng: np.random.Generator, disc: complex, severity: float, side: int) -> Plane:
     """How much light the vessels take from each pixel, from 0 to 1."""
     drawing_side = max(side, _MIN_DRAWING_SIDE)
     scale = drawing_side * _FIELD_SHARE / 2
@@ -125,9 +119,7 @@ def _vessel_shadow(
     for course, calibre, darkness in _vessel_tree(rng, disc):
         distance = np.abs(course - disc)
         effect = severity * np.interp(distance, _EFFECT_DISTANCES, [0, 1, 1, 0])
-        taper = np.linspace(1, 0.4, _POINTS) * np.interp(
-            distance, [0, _DISC_RADIUS], [0.2, 1]
-        )
+        taper = np.linspace(1, 0.4, _POINTS) * np.interp(distance, [0, _DISC_RADIUS], [0.2, 1])
         step = np.gradient(course)
         wave = np.sin(np.cumsum(np.abs(step)) * rng.uniform(30, 40) + rng.uniform(0, 7))
         across = 1j * step / np.abs(step)
@@ -135,24 +127,16 @@ def _vessel_shadow(
         half = across * calibre * taper * (1 + 2.2 * effect) / 2
         outline = np.concatenate([centre + half, (centre - half)[::-1]]) * scale
         corners = np.stack([outline.real, outline.imag], 1) + (drawing_side - 1) / 2
-        strokes.append(
-            (darkness, np.round(corners * 2**_SUBPIXEL_BITS).astype(np.int32))
-        )
+        strokes.append((darkness, np.round(corners * 2**_SUBPIXEL_BITS).astype(np.int32)))
     for darkness, corners in sorted(strokes, key=lambda stroke: stroke[0]):
-        cv2.fillPoly(
-            canvas, [corners], round(255 * darkness), cv2.LINE_8, _SUBPIXEL_BITS
-        )
+        cv2.fillPoly(canvas, [corners], round(255 * darkness), cv2.LINE_8, _SUBPIXEL_BITS)
     softened = cv2.GaussianBlur(canvas, (0, 0), scale * 0.003)
-    shadow = cv2.resize(
-        softened, (side, side), interpolation=cv2.INTER_AREA
-    ) / np.float32(255)
+    shadow = cv2.resize(softened, (side, side), interpolation=cv2.INTER_AREA) / np.float32(255)
     near_disc = np.interp(np.abs(_grid(side) - disc), _EFFECT_DISTANCES, [0, 1, 1, 0])
     return (shadow * (0.55 + 0.45 * severity * near_disc)).astype(np.float32)
 
 
-def _vessel_tree(
-    rng: np.random.Generator, disc: complex
-) -> Iterator[tuple[Points, float, float]]:
+def _vessel_tree(rng: np.random.Generator, disc: complex) -> Iterator[tuple[Points, float, float]]:
     """The course, calibre and darkness of a vein and an artery along each trunk, with branches."""
     for heading, turn, length in _TRUNKS:
         for offset, calibre, darkness in ((-0.14, 0.021, 1.0), (0.14, 0.014, 0.75)):
