@@ -19,7 +19,8 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 SEPARATORS = ",\t;|"
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N", "."]
+MISSING_BUT_NAN = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", ".")
+MISSING = (*MISSING_BUT_NAN, "NaN", "nan")
 HEADER_SEARCH_LINES = 30
 LONGEST_HEADER_BYTES = 16 << 20
 CHUNK_BYTES = 16 << 20
@@ -173,7 +174,10 @@ def _rest_of_row(stream: BinaryIO, layout: TextLayout, block: bytes) -> list[byt
 class ChunkParser:
     """Turns chunks into text columns, trimmed, with missing cells null and blank rows left out."""
 
-    def __init__(self, layout: TextLayout, positions: Mapping[str, int]) -> None:
+    def __init__(
+        self, layout: TextLayout, positions: Mapping[str, int], missing: Sequence[str]
+    ) -> None:
+        self.missing = missing
         self.layout = layout
         self.positions = positions
         self.surplus = [str(position) for position in range(layout.named, layout.width)]
@@ -185,7 +189,7 @@ class ChunkParser:
         self.convert_options = arrow_csv.ConvertOptions(
             include_columns=wanted,
             column_types=dict.fromkeys(wanted, pa.string()),
-            null_values=MISSING,
+            null_values=missing,
             strings_can_be_null=True,
         )
 
@@ -218,7 +222,7 @@ class ChunkParser:
         if any(table[name].null_count < lines for name in self.surplus):
             return None
         columns = {
-            name: _trim(table[str(position)].combine_chunks())
+            name: _trim(table[str(position)].combine_chunks(), self.missing)
             for name, position in self.positions.items()
         }
         if all(cells.null_count for cells in columns.values()) and _BLANK_ROW.search(b"\n" + chunk):
@@ -229,7 +233,7 @@ class ChunkParser:
         positions = self.positions.values()
         rows = [[row[position] for position in positions] for row in self._checked_rows(chunk)]
         return {
-            name: blank_missing(pa.array([row[index] for row in rows], pa.string()))
+            name: blank_missing(pa.array([row[index] for row in rows], pa.string()), self.missing)
             for index, name in enumerate(self.positions)
         }
 
@@ -256,13 +260,13 @@ def _strict_rows(lines: Iterable[str], layout: TextLayout) -> "csv.Reader":
     )
 
 
-def _trim(cells: pa.Array) -> pa.Array:
+def _trim(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
     """Trim cells whose missing values are null already."""
     trimmed = pc.utf8_trim_whitespace(cells)
-    return cells if trimmed.equals(cells) else blank_missing(trimmed)
+    return cells if trimmed.equals(cells) else blank_missing(trimmed, missing)
 
 
-def blank_missing(cells: pa.Array) -> pa.Array:
+def blank_missing(cells: pa.Array, missing: Sequence[str] = MISSING) -> pa.Array:
     """Trim cells, and make null those that spell a missing value."""
     trimmed = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(trimmed, pa.array(MISSING)), None, trimmed)
+    return pc.if_else(pc.is_in(trimmed, pa.array(missing)), None, trimmed)

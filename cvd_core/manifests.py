@@ -1,9 +1,10 @@
 """Manifests: one row a photograph, with whatever the user already knows about it."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -76,13 +77,8 @@ def read_manifest(location: str, images: str | None = None) -> pa.Table:
     columns |= {
         name: cells.as_text(given[name], table.where(name)) for name in _TEXT if name in known
     }
-    bad = {}
-    for name, values, count in _parse_known(table, given):
-        target = _IN_MG_DL.get(name, name)
-        columns[target] = pc.coalesce(columns.get(target, values), values)
-        if count:
-            bad[name] = count
-            say(f"{table.where(name)}: {count} unusable cell(s) taken as missing")
+    parsed, bad = parse_columns(table, given)
+    columns |= parsed
     _mention_near_misses(table, own, columns)
 
     rows = given.num_rows
@@ -98,6 +94,29 @@ def read_manifest(location: str, images: str | None = None) -> pa.Table:
 def bad_cells(manifest: pa.Table) -> dict[str, int]:
     """How many cells of each column `read_manifest` took as missing."""
     return json.loads(manifest.schema.metadata[_BAD_CELLS])
+
+
+def parse_columns(table: UserTable, given: pa.Table) -> tuple[dict[str, pa.Array], dict[str, int]]:
+    """The cohort table's typed columns among those `given`, and the bad cells of each."""
+    columns: dict[str, pa.Array] = {}
+    bad = {}
+    for name in (name for name in _PARSERS if name in given.column_names):
+        parsed = _PARSERS[name](given[name], table.where(name))
+        values = parsed.strict() if name in _OUTCOMES else parsed.checked()
+        target = _IN_MG_DL.get(name, name)
+        columns[target] = pc.coalesce(columns.get(target, values), values)
+        if parsed.count.bad:
+            bad[name] = parsed.count.bad
+            say(f"{table.where(name)}: {bad[name]} unusable cell(s) taken as missing")
+    return columns, bad
+
+
+def require_distinct_photographs(image_id: Cells, where: str) -> None:
+    first_use = pc.index_in(image_id, cells.as_array(image_id), skip_nulls=True)
+    # Arrow numbers a value by its first place in the column.
+    if row := cells.first_row(pc.not_equal(first_use, np.arange(len(image_id)))):
+        first = first_use[row - 1].as_py() + 1
+        raise InputError(f"{where}: data rows {first} and {row} name the same photograph")
 
 
 def locate_images(paths: Cells, where: str, folder: str) -> tuple[pa.Array, pa.Array]:
@@ -128,21 +147,9 @@ def _identify(table: UserTable, given: pa.Table, folder: str) -> dict[str, pa.Ar
         if row := cells.first_row(given[name].is_null(nan_is_null=True)):
             raise InputError(f"{table.where(name)}, data row {row}: the cell is empty")
     image_id, image_uri = locate_images(given["image"], table.where("image"), folder)
-    first_use = pc.index_in(image_id, image_id)
-    if row := cells.first_row(pc.not_equal(first_use, pa.array(range(len(image_id))))):
-        raise InputError(
-            f"{table.where('image')}: data rows {first_use[row - 1].as_py() + 1} and {row} "
-            "name the same photograph"
-        )
+    require_distinct_photographs(image_id, table.where("image"))
     person_id = cells.parse_ids(given["person_id"], table.where("person_id"))
     return {"person_id": person_id, "image_id": image_id, "image_uri": image_uri}
-
-
-def _parse_known(table: UserTable, given: pa.Table) -> Iterator[tuple[str, pa.Array, int]]:
-    for name, parse in _PARSERS.items():
-        if table.has(name):
-            parsed = parse(given[name], table.where(name))
-            yield name, parsed.strict() if name in _OUTCOMES else parsed.checked(), parsed.count.bad
 
 
 def _mention_near_misses(table: UserTable, own: list[str], columns: dict[str, pa.Array]) -> None:

@@ -44,7 +44,8 @@ class UserTable:
     """The header's names, as written."""
     layout: TextLayout | None
     """None for Parquet."""
-    gzipped: bool = False
+    gzipped: bool
+    missing: tuple[str, ...]
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -116,12 +117,20 @@ class UserTable:
             parquet = pq.ParquetFile(file)
             groups = range(parquet.num_row_groups)[part.start : part.stop]
             for batch in parquet.iter_batches(rows, groups, list(set(stored.values()))):
-                yield pa.record_batch({name: _tidy(batch[each]) for name, each in stored.items()})
+                yield pa.record_batch(
+                    {name: self._tidy(batch[each]) for name, each in stored.items()}
+                )
+
+    def _tidy(self, column: pa.Array) -> pa.Array:
+        column = as_array(column)
+        if column.type in (pa.string(), pa.large_string(), pa.string_view()):
+            return delimited.blank_missing(column.cast(pa.string()), self.missing)
+        return column
 
     def _text_tables(
         self, layout: TextLayout, positions: dict[str, int], part: Part
     ) -> Iterator[pa.Table]:
-        parser = delimited.ChunkParser(layout, positions)
+        parser = delimited.ChunkParser(layout, positions, self.missing)
         offset = part.start
         with _open_text(self.location, self.gzipped, offset) as stream:
             for chunk in delimited.chunks(stream, layout, part.stop and part.stop - offset):
@@ -142,22 +151,28 @@ class UserTable:
 
 
 def open_table(
-    location: str, expected: Collection[str] = (), *, names: Sequence[str] = ()
+    location: str,
+    expected: Collection[str] = (),
+    *,
+    names: Sequence[str] = (),
+    keep_nan: bool = False,
 ) -> UserTable:
     """Read a table's header. Its kind is told by its content, whatever the file is called.
 
     The header is the row with most of the `expected` names or, failing that, the first full row.
-    A file that has no header takes `names` instead.
+    A file that has no header takes `names` instead. With `keep_nan`, `NaN` is not a missing cell.
     """
+    missing = delimited.MISSING_BUT_NAN if keep_nan else delimited.MISSING
     with _readable(location):
         with storage.open_input(location) as file:
             magic = file.read(4)
             if magic == b"PAR1":
-                return UserTable(location, tuple(pq.ParquetFile(file).schema_arrow.names), None)
+                columns = pq.ParquetFile(file).schema_arrow.names
+                return UserTable(location, tuple(columns), None, False, missing)
         gzipped = magic.startswith(b"\x1f\x8b")
         with _open_text(location, gzipped) as stream:
             layout, columns = delimited.find_layout(stream, expected, names)
-    return UserTable(location, tuple(columns), layout, gzipped)
+    return UserTable(location, tuple(columns), layout, gzipped, missing)
 
 
 @contextmanager
@@ -211,13 +226,6 @@ def _row_group_starts(metadata: pq.FileMetaData, size: int) -> list[int]:
             filled = 0
         filled += metadata.row_group(group).total_byte_size
     return starts
-
-
-def _tidy(column: pa.Array) -> pa.Array:
-    column = as_array(column)
-    if column.type in (pa.string(), pa.large_string(), pa.string_view()):
-        return delimited.blank_missing(column.cast(pa.string()))
-    return column
 
 
 def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:

@@ -1,11 +1,12 @@
 from datetime import date
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyarrow import csv
 
 from cvd_core.errors import InputError
-from cvd_core.manifests import bad_cells, read_manifest
+from cvd_core.manifests import bad_cells, read_manifest, require_distinct_photographs
 from cvd_core.tables import COHORT
 
 CLEAN = """person_id,image,eye,photo_date,age,sex,cholesterol_mmol_l,diabetes,label,grade
@@ -68,6 +69,11 @@ def test_photographs_are_found_below_images_or_where_their_path_says(manifest):
         "s3://bucket/eyes/x/a.png",
         "s3://bucket/eyes/b.png",
     ]
+
+
+def test_photographs_without_a_name_are_not_repeats():
+    with pytest.raises(InputError, match="data rows 3 and 5"):
+        require_distinct_photographs(pa.array([None, None, "a", "b", "a"]), "scores.csv")
 
 
 def test_lipids_may_be_given_in_mg_dl(manifest):

@@ -140,6 +140,12 @@ def test_a_list_without_a_header_keeps_its_first_row(saved, content):
     assert open_table(saved(content), names=["eid"]).read(["eid"])["eid"].to_pylist() == ["7", "8"]
 
 
+def test_nan_is_missing_unless_the_caller_must_tell_it_from_an_empty_cell(saved):
+    location = saved(b"id,score\n1,NaN\n2,NA\n")
+    assert open_table(location).read(["score"])["score"].to_pylist() == [None, None]
+    assert open_table(location, keep_nan=True).read(["score"])["score"].to_pylist() == ["NaN", None]
+
+
 def test_a_header_alone_gives_no_rows(saved):
     assert read(saved(b"eid,icd_code,note")) == {name: [] for name in ROWS}
 
