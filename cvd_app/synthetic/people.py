@@ -12,7 +12,7 @@ CENSOR_DATES = {"england": "2022-10-31", "scotland": "2022-08-31", "wales": "202
 DAYS_A_YEAR = 365.25
 # The first people of each block of this many have the boundary histories, one each.
 _BLOCK = 500
-_VESSEL_LOG_ODDS = 1.6
+_VESSEL_LOG_ODDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,9 @@ def _risk_factors(rng: np.random.Generator, count: int) -> pd.DataFrame:
 
 
 def _log_odds(people: pd.DataFrame) -> pd.Series:
-    """Of having CVD at the visit. Cases are far commoner than in life, so that small studies work."""
+    """Of having CVD at the visit. Cases are commoner than in life, so that small studies work."""
     return (
-        -2.15
+        -2.2
         + _VESSEL_LOG_ODDS * people["vessels"]
         + 0.06 * (people["drawn_age"] - 57)
         + 0.55 * (people["sex"] == "M")
@@ -128,7 +128,7 @@ def _add_later_dates(rng: np.random.Generator, people: pd.DataFrame) -> None:
     people["cutoff"] = six_months_before(visit)
     people["revisit"] = visit + days(rng.integers(730, 1096, count))
     people["onset"] = people["cutoff"] - days(rng.integers(1, 15 * 365, count))
-    people["event"] = first_time(0.06 * np.exp(0.55 * people["log_odds"]))
+    people["event"] = first_time(0.06 * np.exp(0.5 * people["log_odds"]))
     people["death"] = first_time(0.005 * np.exp(0.08 * (people["drawn_age"] - 57)))
     people["loss"] = first_time(0.002)
 

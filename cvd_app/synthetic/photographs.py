@@ -59,7 +59,7 @@ def draw_fundus(
     """Draw one eye, `size` pixels high and square unless `width` is given.
 
     As `severity` goes from 0 to 1 the vessels near the optic disc grow wider, darker and more
-    tortuous. Everything else (pigment, exposure, the course of the vessels) depends on `seed` alone.
+    tortuous. All else (pigment, exposure, the course of the vessels) depends on `seed` alone.
     """
     if not 0 <= severity <= 1:
         raise ValueError("severity must be between 0 and 1")
