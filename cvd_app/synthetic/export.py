@@ -140,6 +140,13 @@ class Export:
         storage.write_bytes(storage.join(home, _WITHDRAWALS), listing.encode())
 
     def _write_photographs(self, folder: str, rows: pd.DataFrame) -> None:
+        if self.images == "empty" and not storage.is_s3(folder):
+            # An empty file cannot be half-written, and flushing millions would be slow.
+            for below in {storage.parent(name) for name in rows["image_id"]}:
+                os.makedirs(storage.join(folder, below), exist_ok=True)
+            for name in rows["image_id"]:
+                open(storage.join(folder, name), "wb").close()
+            return
         for row in rows[["image_id", "person_id", "instance", "eye", "severity"]].itertuples():
             data = self._draw(row) if self.images == "drawn" else b""
             storage.write_bytes(storage.join(folder, str(row.image_id)), data)

@@ -1,12 +1,15 @@
 """The Spark pipeline, the generator's stated truth and plain pandas give one cohort."""
 
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
 from benchmarks.cohort_agreement import disagreements
 from benchmarks.cohort_pandas import Rules, build_cohort
 from benchmarks.cohort_pandas_readers import read_biobank, read_tables
-from cvd_app.synthetic.export import FORMATS
+from benchmarks.cohort_wide import widen
+from cvd_app.synthetic.export import FORMATS, write_export
 from cvd_core.study import load_study
 
 PANDAS_READERS = {"tables": read_tables, "ukb-records": read_biobank}
@@ -93,3 +96,10 @@ def test_a_difference_in_any_kind_of_column_is_noticed(export):
     columns = ["label", "exclusion", "first_cvd_date", "time_years"]
     assert disagreements(changed, truth) == {column: ["cvd_next_day"] for column in columns}
     assert list(disagreements(truth.drop(row), truth)) == ["image_id"]
+
+
+def test_an_export_of_30000_columns_gives_the_true_cohort(spark, tmp_path):
+    folder = Path(write_export(tmp_path / "export", "ukb", 60, images="empty")).parent
+    narrow = (folder / "records/participants_1.csv").rename(folder / "narrow.csv")
+    widen(narrow, folder / "records/wide.csv", 30_000)
+    assert disagreements(spark_cohort(folder, tmp_path / "out"), truth_of(folder)) == {}
