@@ -1,0 +1,1 @@
+"""The statistics of a study, or of any table of scores."""

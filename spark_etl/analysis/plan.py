@@ -1,0 +1,98 @@
+"""The independent pieces of an analysis, and how Spark shares them out."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from cvd_core import progress
+from cvd_core.results import ALL, CONFIDENT, LANDMARK
+from spark_etl.analysis.figures import comparisons, coverage, future_disease, present_disease
+from spark_etl.analysis.figures.sheet import Records, Sheet
+from spark_etl.analysis.sample import Options, Sample
+from spark_etl.session import spark_session
+
+Figures = Callable[[Sheet], None]
+
+
+@dataclass(frozen=True)
+class Piece:
+    sample: int
+    model: str
+    subset: str
+    figures: Figures
+
+    def compute(self, samples: Sequence[Sample], options: Options) -> Records:
+        sheet = Sheet(samples[self.sample], self.model, self.subset, options)
+        self.figures(sheet)
+        return sheet.records
+
+
+def _whole_subset(sample: Sample) -> list[Figures]:
+    naive = [partial(present_disease.bootstrap, naive=True)] if sample.clustered else []
+    return [
+        present_disease.bootstrap,
+        *naive,
+        present_disease.in_full,
+        future_disease.continuous,
+        future_disease.grouped,
+    ]
+
+
+def _subsets(sample: Sample, model: str) -> dict[str, list[Figures]]:
+    score = sample.scores[model]
+    if np.isnan(score.values).all():
+        return {} if sample.relabelled else {ALL: [present_disease.absent]}
+    brief: list[Figures] = [present_disease.bootstrap, present_disease.in_brief]
+    if sample.relabelled:
+        return {sample.relabelled: brief}
+    subsets = {ALL: _whole_subset(sample)}
+    if not score.is_equation:
+        subsets[ALL].append(coverage.coverage_curves)
+    if score.confident is not None:
+        subsets[CONFIDENT] = [coverage.confident_share, *_whole_subset(sample)]
+    if not np.isnan(sample.time).all():
+        subsets[LANDMARK] = [future_disease.continuous, future_disease.grouped]
+        brief.append(future_disease.in_brief)
+    return subsets | dict.fromkeys(sample.subgroups, brief)
+
+
+def plan(samples: Sequence[Sample]) -> Iterator[Piece]:
+    for number, sample in enumerate(samples):
+        subsets = {model: _subsets(sample, model) for model in sample.scores}
+        for model, of_model in subsets.items():
+            for subset, all_figures in of_model.items():
+                yield from (Piece(number, model, subset, figures) for figures in all_figures)
+        judged = [model for model in subsets if not np.isnan(sample.scores[model].values).all()]
+        for subset in (ALL, CONFIDENT, LANDMARK):
+            for model, other in combinations([m for m in judged if subset in subsets[m]], 2):
+                yield Piece(number, model, subset, partial(comparisons.compare, other=other))
+
+
+def merge(parts: Iterable[Records]) -> Records:
+    merged: Records = defaultdict(list)
+    for part in parts:
+        for table, records in part.items():
+            merged[table] += records
+    return merged
+
+
+def compute_on_spark(
+    samples: list[Sample], options: Options, partitions: int | None = None
+) -> Records:
+    """One Spark job. A piece sees all of its rows, so no figure depends on the partitions."""
+    context = spark_session().sparkContext
+    pieces = list(enumerate(plan(samples)))
+    # Neighbours cost about the same, so dealing them out at random evens the partitions' work.
+    dealt = [pieces[i] for i in np.random.default_rng(0).permutation(len(pieces))]
+    shared = context.broadcast(samples)
+    try:
+        with progress.task("Computing the statistics"):
+            spread = context.parallelize(dealt, partitions or 6 * context.defaultParallelism)
+            computed = spread.mapValues(lambda p: p.compute(shared.value, options)).collectAsMap()
+    finally:
+        shared.destroy()
+    return merge(computed[number] for number, _ in pieces)

@@ -1,0 +1,77 @@
+"""On people with two correlated eyes, 95% intervals must hold the truth about 95% of the time."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from scipy.stats import norm
+
+from spark_etl.analysis.statistics import logistic
+from spark_etl.analysis.statistics.bootstrap import bootstrap_auroc
+from spark_etl.analysis.statistics.concordance import concordance
+from spark_etl.analysis.statistics.cox import fit_cox
+from spark_etl.analysis.statistics.discrimination import placements
+from spark_etl.analysis.statistics.inference import proportion
+from spark_etl.analysis.statistics.quantiles import odds_ratio
+from spark_etl.analysis.statistics.survival import Timeline
+
+PEOPLE, STUDIES, LOG_HAZARD_RATIO = 400, 600, 0.5
+
+
+def eyes(random, people):
+    """Standard normal, with a correlation of 0.8 between a person's two."""
+    return 0.8**0.5 * random.normal(size=people).repeat(2) + 0.2**0.5 * random.normal(
+        size=2 * people
+    )
+
+
+def follow_up(random, people):
+    """Each eye's hazard follows its own score, and both share the draw that times the event."""
+    score = eyes(random, people)
+    event_time = random.exponential(size=people).repeat(2) / np.exp(LOG_HAZARD_RATIO * score)
+    end = random.uniform(0, 2, people).repeat(2)
+    return score, Timeline.of(np.minimum(event_time, end), event_time <= end)
+
+
+def one_study(random, true_c):
+    person = np.arange(2 * PEOPLE) // 2
+    case = (random.random(PEOPLE) < 0.5).repeat(2)
+    strong, weak = case + eyes(random, PEOPLE), 0.5 * case + eyes(random, PEOPLE)
+    placed, auroc = placements(strong, case), norm.cdf(1 / 2**0.5)
+    gap, caught = placed - placements(weak, case), norm.cdf(0.5)
+    line = logistic.calibration_line(expit(strong - 0.5), case)
+    score, timeline = follow_up(random, PEOPLE)
+    cox, pairs = fit_cox(timeline, {"x": score}, {}).fit, concordance(score, timeline)
+    for by in (person, None):
+        yield {
+            "bootstrap": (bootstrap_auroc(strong, case, by, 400, 0), auroc),
+            "delong": (placed.auroc(by), auroc),
+            "difference": (gap.difference(by), auroc - norm.cdf(0.5 / 2**0.5)),
+            "sensitivity": (
+                proportion(strong[case] > 0.5, None if by is None else by[case]),
+                caught,
+            ),
+            "odds ratio": (odds_ratio(case, strong > 0.5, by), (caught / (1 - caught)) ** 2),
+            "calibration slope": (line.coefficient(logistic.SLOPE, by), 1),
+            "hazard ratio": (cox.coefficient("x", by), LOG_HAZARD_RATIO),
+            "harrell_c": (pairs.estimate(by), true_c),
+        }
+
+
+def coverage():
+    """For each figure, the share of studies whose clustered, and naive, interval held the truth."""
+    random = np.random.default_rng(0)
+    true_c = concordance(*follow_up(random, 200_000)).value
+    held = defaultdict(list)
+    for _ in range(STUDIES):
+        for figures in one_study(random, true_c):
+            for name, (result, truth) in figures.items():
+                held[name].append(result.ci_low <= truth <= result.ci_high)
+    return {name: np.reshape(each, (-1, 2)).mean(axis=0) for name, each in held.items()}
+
+
+def test_clustered_intervals_cover_the_truth_and_naive_ones_do_not():
+    for name, (clustered, naive) in coverage().items():
+        assert clustered == pytest.approx(0.95, abs=0.027), name
+        assert naive < 0.91, name

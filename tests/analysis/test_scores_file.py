@@ -1,0 +1,126 @@
+"""Reading anyone's scores, and analysing them on Spark."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from cvd_core.errors import InputError
+from cvd_core.results import load_results
+from spark_etl.analysis import stage
+from spark_etl.analysis.plan import compute_on_spark
+from tests.analysis.helpers import OPTIONS, compute, figure, read, saved, two_eyes
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "cause"),
+    [
+        ("a", "inf", "not a finite number"),
+        ("a", "-Infinity", "not a finite number"),
+        ("a", "NaN", "not a finite number"),
+        ("a", "1e999", "not a finite number"),
+        ("a", "secret", "not a finite number"),
+        ("image_id", "P00000-L", "same photograph"),
+        ("time_years", "-0.25", "from 0 to 120"),
+        ("time_years", "3650", "number of years"),
+        ("time_years", "", "only one of"),
+        ("event", "3", "censored"),
+        ("label", "maybe", "1 or 0"),
+        ("person_id", "", "empty"),
+    ],
+)
+def test_a_bad_cell_is_refused_by_row_without_its_value(tmp_path, column, cell, cause):
+    rows = two_eyes(10).assign(label=0, time_years=1.5, event=0).astype(object)
+    rows.loc[6, column] = cell
+    with pytest.raises(InputError, match=cause) as refusal:
+        stage.analyze_scores(str(saved(rows, tmp_path)), ["a"], str(tmp_path / "out"))
+    message = str(refusal.value).replace(str(tmp_path), "")
+    assert column in message
+    assert " 7" in message
+    assert len(cell) < 2 or cell not in message
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "cause"),
+    [
+        (lambda r: r.drop(columns="a"), {}, "no column 'a'"),
+        (lambda r: r.drop(columns="event"), {}, "no column 'event'"),
+        (lambda r: r[["person_id", "a"]], {}, "needs a column 'label'"),
+        (lambda r: r[:0], {}, "no rows"),
+        (lambda r: r.assign(a=None), {}, "every cell is empty"),
+        (lambda r: r, {"subgroups": ["b"]}, "too many groups"),
+        (lambda r: r, {"subgroups": ["person_id"]}, "identifies people"),
+        (lambda r: r, {"control_fraction": 20}, "at most 1"),
+    ],
+)
+def test_a_wrong_table_or_option_is_refused(tmp_path, change, options, cause):
+    path = saved(change(two_eyes(40)), tmp_path)
+    with pytest.raises(InputError, match=cause):
+        stage.analyze_scores(str(path), ["a"], str(tmp_path / "out"), **options)
+
+
+def test_nan_in_parquet_is_refused(tmp_path):
+    pq.write_table(
+        pa.table({"person_id": [1, 2], "label": [0, 1], "a": [0.1, np.nan]}), tmp_path / "s"
+    )
+    with pytest.raises(InputError, match="row 2: the score is not a finite"):
+        read(tmp_path / "s", ["a"])
+
+
+def test_parquet_and_a_european_spreadsheet_give_the_same_figures(tmp_path):
+    rows = two_eyes(60)
+    rows.to_parquet(tmp_path / "scores.parquet")
+    rows.rename(columns=str.upper).to_csv(
+        tmp_path / "excel.csv",
+        sep=";",
+        decimal=",",
+        encoding="utf-8-sig",
+        na_rep="NaN",
+        index=False,
+    )
+    plain = compute([read(saved(rows, tmp_path), ["b"])])
+    for name in ("scores.parquet", "excel.csv"):
+        assert compute([read(tmp_path / name, ["b"])]) == plain
+
+
+def test_people_with_the_disease_are_not_at_risk_even_if_given_a_time(tmp_path):
+    rows = two_eyes(40)
+    sample = read(saved(rows.fillna(1), tmp_path), ["a"])
+    assert np.isfinite(sample.time).sum() == (rows["label"] == 0).sum()
+
+
+@pytest.mark.parametrize("partitions", [1, 7, 200])
+def test_row_order_and_partitions_change_nothing(spark, tmp_path, partitions):
+    rows = two_eyes(150)
+    expected = compute([read(saved(rows, tmp_path), ["a", "b"])])
+    shuffled = read(saved(rows.sample(frac=1, random_state=partitions), tmp_path), ["a", "b"])
+    assert compute_on_spark([shuffled], OPTIONS, partitions) == expected
+
+
+def test_results_are_published_loaded_and_kept_until_the_file_changes(spark, tmp_path):
+    rows, out = two_eyes(100).rename(columns={"a": "=a+1"}), tmp_path / "out"
+
+    def analyse():
+        return stage.analyze_scores(str(tmp_path / "scores.csv"), ["=a+1"], str(out))
+
+    saved(rows, tmp_path)
+    assert figure(analyse().estimates, "auroc", model="=a+1")["n"] == 200
+    written = pd.read_csv(out / "estimates.csv")
+    fixed = "cohort split model subset statistic term estimate ci_low ci_high p_value n method note"
+    assert " ".join(written.columns).startswith(fixed)
+    assert set(written["model"]) == {"'=a+1"}
+    assert json.loads((out / "analysis.json").read_text())["facts"]["clustered"] == ["scores/all"]
+    assert not any("P000" in file.read_text() for file in out.rglob("*.*"))
+
+    published = (out / "estimates.csv").stat().st_mtime_ns
+    analyse()
+    assert (out / "estimates.csv").stat().st_mtime_ns == published
+    saved(rows[:150], tmp_path)
+    assert figure(analyse().estimates, "auroc", model="=a+1")["n"] == 150
+    (out / "curves" / "roc.csv").unlink()
+    with pytest.raises(InputError, match="no finished analysis"):
+        load_results(str(out))

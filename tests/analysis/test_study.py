@@ -1,0 +1,276 @@
+"""A study's analysis: the unit, who is kept out, risk equations and what is published."""
+
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from lifelines import CoxPHFitter
+from scipy.special import expit, logit
+from sklearn.metrics import roc_auc_score
+
+from cvd_core import model_folder, tables
+from cvd_core.errors import InputError
+from cvd_core.provenance import Provenance
+from cvd_core.results import load_results
+from cvd_core.settings.analysis import PAPER, AnalysisSettings
+from cvd_core.splits import is_internal
+from cvd_core.study import load_study
+from spark_etl.analysis.leaks import Leaks, find_leaks
+from spark_etl.analysis.sample import Score
+from spark_etl.analysis.stage import analyze_study
+from spark_etl.analysis.study_samples import ScoredCohort, analysed_rows, samples_of
+from tests.analysis.helpers import figure, two_eyes
+
+STUDY = """
+seed = {seed}
+[cohorts.hospital]
+role = "development"
+format = "manifest"
+path = "hospital.csv"
+[cohorts.biobank]
+role = "external"
+format = "manifest"
+path = "biobank.csv"
+[analysis]
+resamples = 100
+{analysis}
+"""
+FRACTIONS = {"logistic": 0.5, "image": 0.2, "multimodal_all": 0.3}
+
+
+def as_cohort(rows):
+    given = pa.Table.from_pandas(rows, preserve_index=False)
+    columns = dict(zip(given.column_names, given.columns, strict=True))
+    typed = {f.name: columns.get(f.name, pa.nulls(len(rows))).cast(f.type) for f in tables.COHORT}
+    return pa.table(columns | typed)
+
+
+def cohorts(seed):
+    hospital, biobank = two_eyes(500, 1), two_eyes(900, 2)
+    hospital["split"] = np.where(
+        is_internal(hospital["person_id"], seed, 0.2), "internal", "development"
+    )
+    biobank["split"] = "external"
+    for name, rows in (("hospital", hospital), ("biobank", biobank)):
+        rows["content_hash"] = name + rows["image_id"]
+        rows["logistic"], rows["image"], rows["multimodal_all"] = rows["a"], rows["b"], rows["a"]
+        rows["ensemble"] = (rows["a"] + rows["b"]) / 2
+        rows["pce"] = expit(logit(rows["b"]) / 2 - 2.2)
+    # The first external person has a development photograph, and the second an internal one.
+    for row, split in ((0, "development"), (2, "internal")):
+        biobank.loc[row, "content_hash"] = hospital.query("split == @split")["content_hash"].iloc[0]
+    biobank["label_latent_6"] = biobank["label_latent_0"] = biobank["label"]
+    biobank.loc[100:139, ["label", "label_latent_6", "time_years", "event"]] = np.nan
+    biobank.loc[100:139, "label_latent_0"] = 1
+    return {"hospital": hospital, "biobank": biobank}
+
+
+def write_study(folder, seed=0, analysis=""):
+    (folder / "study.toml").write_text(STUDY.format(seed=seed, analysis=analysis))
+    study, models = load_study(folder / "study.toml"), [*FRACTIONS, "ensemble", "pce"]
+    for name, rows in cohorts(seed).items():
+        cohort = as_cohort(rows.drop(columns=[*models, "content_hash"]))
+        tables.publish_table(study.layout.cohort(name), cohort, Provenance(kind="cohort"))
+        long = rows.melt(["person_id", "image_id", "content_hash"], models, "model", "score")
+        sampled = long["model"].isin(["image", "multimodal_all"])
+        long = long.assign(
+            status="ok",
+            sd=np.where(sampled, 0.05, np.nan),
+            confident=((long["score"] - 0.5).abs() > 0.1).astype("boolean").where(sampled),
+        ).sample(frac=1, random_state=0)
+        made = Provenance(kind="scores", settings={"seed": seed})
+        tables.publish_table(
+            study.layout.scores(name), pa.Table.from_pandas(long, preserve_index=False), made
+        )
+    return study
+
+
+def write_models(study):
+    division = model_folder.describe_cohort(study, "hospital")
+    for name, fraction in FRACTIONS.items():
+        splits = ("development", "internal") if name.endswith("_all") else ("development",)
+        index = model_folder.ModelIndex(
+            name=name,
+            fingerprint=name,
+            architecture=model_folder.Architecture(),
+            trained_on=(model_folder.Exposure(cohort=division, splits=splits),),
+            control_fraction=fraction,
+        )
+        model_folder.publish(study.layout.model(name), index, {}, {})
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("study")
+
+
+@pytest.fixture(scope="module")
+def results(spark, folder):
+    study = write_study(folder)
+    write_models(study)
+    return analyze_study(study)
+
+
+@pytest.fixture(scope="module")
+def people():
+    """The external people, with their eyes averaged."""
+    return cohorts(0)["biobank"].groupby("person_id").mean(numeric_only=True)
+
+
+def external(results, *key, **others):
+    return figure(results.estimates, *key, cohort="biobank", split="external", **others)
+
+
+def auroc(rows, model, label="label"):
+    rows = rows.dropna(subset=label)
+    return pytest.approx((roc_auc_score(rows[label], rows[model]), len(rows)))
+
+
+def test_a_person_is_one_row_and_owners_of_training_photographs_are_left_out(results, people):
+    for model, left_out in (("pce", 0), ("image", 1), ("ensemble", 1), ("multimodal_all", 2)):
+        ours = external(results, "auroc", model=model)
+        assert (ours["estimate"], ours["n"]) == auroc(people[left_out:], model)
+        counts = results.samples.query("cohort == 'biobank' and model == @model").iloc[0]
+        assert (counts["copies"], counts["seen_in_training"]) == (left_out, left_out)
+    assert not results.estimates["statistic"].str.endswith("_naive").any()
+
+
+def test_no_model_is_evaluated_on_a_split_that_it_was_trained_on(results):
+    hospital = results.estimates.query("cohort == 'hospital'")
+    assert set(hospital["split"]) == {"internal"}
+    (refusal,) = hospital.query(
+        "model == 'multimodal_all' or term == 'multimodal_all'"
+    ).itertuples()
+    assert np.isnan(refusal.estimate)
+    assert "trained" in refusal.note
+    assert figure(hospital, "auroc", model="image")["estimate"] > 0.6
+
+
+def test_a_new_seed_closes_the_internal_split_and_earlier_results_are_kept(results, folder):
+    later = analyze_study(write_study(folder, seed=1))
+    hospital = later.estimates.query("cohort == 'hospital'")
+    assert set(hospital.dropna(subset="estimate")["model"]) == {"pce"}
+    (kept,) = (folder / "out" / "analysis" / "previous").iterdir()
+    pd.testing.assert_frame_equal(load_results(str(kept)).estimates, results.estimates)
+    assert not any("P00" in file.read_text() for file in kept.parent.parent.rglob("*.csv"))
+
+
+def test_latent_periods_relabel_people_who_are_otherwise_excluded(results, people):
+    for months in (0, 6):
+        ours = external(results, "auroc", model="image", subset=f"latent_months={months}")
+        assert (ours["estimate"], ours["n"]) == auroc(people[1:], "image", f"label_latent_{months}")
+
+
+def test_an_equation_is_never_cut_at_a_half_and_its_auroc_is_a_replication(results):
+    pce = results.estimates.query("model == 'pce'")
+    assert not {"sensitivity", "brier", "calibration_slope"} & set(pce["statistic"])
+    assert not pce["term"].str.contains("positive|predicted_class").any()
+    assert "replication" in external(results, "auroc", model="pce")["note"]
+    assert "replication" in external(results, "auroc_difference", "pce", model="image")["note"]
+
+
+def test_pce_categories_alone_and_crossed_with_the_predicted_class(results, people):
+    def ratios(rows, group, reference):
+        terms = pd.get_dummies(group).drop(columns=reference)
+        data = terms.assign(time=rows["time_years"], ended=rows["event"] == 1).dropna()
+        return CoxPHFitter().fit(data, "time", "ended").hazard_ratios_
+
+    cuts, names = [0, 0.05, 0.075, 0.2, 1], ["low", "borderline", "intermediate", "high"]
+    category = "pce_" + pd.cut(people["pce"], cuts, right=False, labels=names).astype(str)
+    for term, expected in ratios(people, category, "pce_low").items():
+        assert external(results, "hr", term, model="pce")["estimate"] == pytest.approx(
+            expected, rel=1e-3
+        )
+    rows, merged = (
+        people[2:],
+        category[2:].replace(["pce_low", "pce_borderline"], "pce_low_borderline"),
+    )
+    crossed = merged + np.where(rows["multimodal_all"] >= 0.5, "_positive", "_negative")
+    for term, expected in ratios(rows, crossed, "pce_low_borderline_negative").items():
+        ours = external(results, "hr", term, model="multimodal_all")
+        assert ours["estimate"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_each_member_of_the_ensemble_is_corrected_by_its_own_fraction(results):
+    rows = cohorts(0)["biobank"][2:].dropna(subset="label")
+    risk = sum(expit(logit(rows[m]) + np.log(FRACTIONS[m])) for m in ("logistic", "image")) / 2
+    ours = external(results, "observed_over_expected_corrected", model="ensemble")
+    assert ours["estimate"] == pytest.approx(rows["label"].sum() / risk.sum())
+
+
+def test_the_baseline_describes_every_split(results):
+    people = results.baseline.query("variable == 'people'").groupby("cohort")["count"].sum()
+    assert people.to_dict() == {"biobank": 880, "hospital": 500}
+
+
+def test_an_unknown_subgroup_column_is_refused(tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'diabetes'"):
+        analyze_study(write_study(tmp_path, analysis='subgroups = "diabetis"'))
+
+
+def by_person(photographs):
+    columns = ["person_id", "year", "label", "quality", "score", "confident"]
+    rows = pd.DataFrame(photographs, columns=columns).assign(split="external")
+    rows["photo_date"] = [date(year, 1, 1) for year in rows["year"]]
+    score = Score(rows["score"].to_numpy(), confident=rows["confident"].to_numpy())
+    nobody = np.zeros(len(rows), bool)
+    cohort, settings = (
+        ScoredCohort("c", as_cohort(rows), {"m": score}),
+        AnalysisSettings(subgroups=["quality"]),
+    )
+    return next(samples_of(cohort, "external", {"m": Leaks(nobody, nobody)}, settings, 0))
+
+
+def test_the_first_eligible_visit_is_averaged_and_confident_only_if_its_eyes_agree():
+    sample = by_person(
+        [
+            ("excluded at first", 2010, None, "good", 0.9, False),
+            ("excluded at first", 2011, 0, "good", 0.1, True),
+            ("excluded at first", 2011, 0, "good", 0.3, True),
+            ("excluded at first", 2015, 1, "poor", 0.9, False),
+            ("one eye unscored", 2010, 1, "poor", np.nan, False),
+            ("one eye unscored", 2010, 1, "good", 0.8, True),
+            ("one eye unsure", 2010, 1, "good", 0.6, False),
+            ("one eye unsure", 2010, 1, "good", 0.8, True),
+            ("opposite sides", 2010, 0, "poor", 0.1, True),
+            ("opposite sides", 2010, 0, "poor", 0.7, True),
+        ]
+    )
+    assert sample.label.tolist() == [0, 1, 1, 0]
+    assert sample.scores["m"].values == pytest.approx([0.2, 0.8, 0.7, 0.4])
+    assert sample.scores["m"].confident.tolist() == [True, True, False, False]
+    subgroups = {name: rows.tolist() for name, rows in sample.subgroups.items()}
+    assert subgroups == {"quality=good": [0, 2], "quality=poor": [3]}
+
+
+def test_eyes_with_different_labels_are_not_averaged():
+    with pytest.raises(InputError, match='unit = "photograph"'):
+        by_person([("p", 2010, 0, "good", 0.1, True), ("p", 2010, 1, "good", 0.9, True)])
+
+
+@pytest.mark.parametrize("unit", ["person", "photograph"])
+def test_the_paper_balances_the_internal_split_only(unit):
+    settings = AnalysisSettings(**PAPER | {"unit": unit})
+    hospital = cohorts(0)["hospital"]
+    internal, development = (
+        hospital.iloc[analysed_rows(as_cohort(hospital), split, settings, 0)]
+        for split in ("internal", "development")
+    )
+    assert len(internal) == 2 * hospital.query("split == 'internal'")["label"].sum()
+    assert internal["label"].mean() == 0.5
+    assert len(development) == (hospital["split"] == "development").sum()
+
+
+def test_photographs_without_a_hash_are_not_copies_of_each_other():
+    rows = pa.table(
+        {
+            "person_id": ["a", "b", "c", "c"],
+            "split": ["development", "internal", "development", "internal"],
+            "content_hash": pa.nulls(4, pa.string()),
+        }
+    )
+    leaks = find_leaks({"c": rows}, {"c": ["development"]})["c"]
+    assert leaks.seen.tolist() == [True, False, True, True]
+    assert not leaks.copies.any()
