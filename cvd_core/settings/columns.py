@@ -31,6 +31,9 @@ class TableMapping(Section):
 
 class PeopleMapping(TableMapping):
     sex: Column = Field(None, description="F or M, female or male.")
+    sex_codes: dict[str, Literal["F", "M"]] = Field(
+        {}, description="What other values of sex mean, such as { 1 = 'M', 2 = 'F' }."
+    )
     birth_date: Column = Field(None, description="Date of birth.")
     birth_year: Column = Field(None, description="Year of birth, in place of birth_date.")
     birth_month: Column = Field(None, description="Month of birth, 1 to 12.")

@@ -1,0 +1,1 @@
+"""The study rules, and the stage that turns records into a cohort."""

@@ -1,0 +1,85 @@
+"""The cohort stage. It is safe to run unattended, repeatedly and twice at once."""
+
+from typing import Any
+
+import pandas as pd
+
+from cvd_core import progress, storage, tables
+from cvd_core.errors import PublishConflict
+from cvd_core.freshness import cohort_provenance
+from cvd_core.provenance import Provenance
+from cvd_core.study import Study
+from spark_etl.cohort import accounts
+from spark_etl.cohort.assembly import Cohort, assemble
+from spark_etl.sources.formats import read_withdrawals
+
+_RISK_FACTORS = (
+    "age",
+    "sex",
+    "sbp_mmhg",
+    "cholesterol_mmol_l",
+    "hdl_mmol_l",
+    "diabetes",
+    "hypertension",
+)
+
+
+def build_cohorts(study: Study) -> None:
+    """Publish each cohort whose inputs or settings have changed."""
+    for name in study.cohorts:
+        build_cohort(study, name)
+
+
+def build_cohort(study: Study, name: str) -> None:
+    location = study.layout.cohort(name)
+    # Both are taken before any reading, so that a change during the run outdates its result.
+    replacing = storage.version(location)
+    wanted = cohort_provenance(study, name)
+    earlier = tables.read_provenance(location)
+    if earlier and earlier.fingerprint == wanted.fingerprint:
+        _write_accounts(study, name, earlier)
+        progress.say(f"Cohort {name} is up to date: its inputs and settings are unchanged.")
+        return
+
+    cohort = assemble(study, name)
+    before = tables.read_table(location, accounts.COMPARED_COLUMNS) if earlier else None
+    change = accounts.changes(before, cohort.rows, read_withdrawals(study.cohorts[name]))
+    history = earlier.facts.get("changes", []) if earlier else []
+    provenance = wanted.with_facts(**cohort.facts, changes=[*history, change])
+    try:
+        tables.publish_table(location, cohort.rows, provenance, replacing=replacing)
+    except PublishConflict:
+        progress.say(f"Cohort {name}: another run published it first, so this run's is discarded.")
+        return
+    _write_accounts(study, name, provenance)
+    _summarise(name, cohort, change if earlier else None)
+
+
+def _write_accounts(study: Study, name: str, provenance: Provenance) -> None:
+    """Copy the counts out of the cohort's footer. A run that died before this is repaired here."""
+    for fact in ("attrition", "changes"):
+        location = storage.join(study.layout.cohort_folder(name), f"{fact}.csv")
+        counts = pd.DataFrame(provenance.facts[fact])
+        if not (storage.exists(location) and tables.read_csv(location).equals(counts)):
+            tables.write_csv(location, counts)
+
+
+def _summarise(name: str, cohort: Cohort, change: dict[str, Any] | None) -> None:
+    facts, rows = cohort.facts, cohort.rows
+    listed, left = facts["attrition"][0], facts["attrition"][-1]
+    progress.say(
+        f"Cohort {name}: {left['photographs']:,} of {listed['photographs']:,} photographs are "
+        f"eligible, from {left['people']:,} people."
+    )
+    lines = [f"{where}: {count:,} unusable cell(s)." for where, count in facts["bad_cells"].items()]
+    if unknown := [column for column in _RISK_FACTORS if rows[column].null_count == len(rows)]:
+        lines.append(f"No photograph has a value of {', '.join(unknown)}.")
+    if "no_follow_up" in facts:
+        lines.append(f"There is no follow-up. {facts['no_follow_up']}")
+    if change:
+        lines.append(
+            f"Since the last run: {change['new_photographs']:,} new photographs, "
+            f"{change['new_cases']:,} new cases, {change['withdrawals']:,} withdrawals."
+        )
+    for line in (*lines, *facts["notes"]):
+        progress.say(f"  {line}")

@@ -1,0 +1,1 @@
+"""One reader a format, each of which turns an export into the same tidy tables."""

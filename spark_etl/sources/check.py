@@ -1,0 +1,65 @@
+"""Finding the problems of a cohort's inputs in seconds, from their headers and first rows."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from cvd_core.errors import InputError
+from cvd_core.study import Study
+from cvd_core.tables import COHORT
+from spark_etl.sources import verdict
+from spark_etl.sources.diagnoses import LISTED
+from spark_etl.sources.extras import LATENT_LABELS, read_extras
+from spark_etl.sources.filters import require_columns
+from spark_etl.sources.formats import Listing, list_photographs, open_source, read_withdrawals
+from spark_etl.sources.identifiers import Roster
+from spark_etl.sources.ledger import Ledger
+from spark_etl.sources.scan import Reading
+from spark_etl.sources.source import Source
+
+_BATCHES_OF_A_FILE = 2
+
+
+def check_cohort(study: Study, name: str) -> list[str]:
+    """What would stop `cvd cohort`, as far as the start of each file shows."""
+    settings = study.cohorts[name]
+    problems = _refusals(lambda: read_withdrawals(settings))
+    try:
+        source = open_source(study, name)
+        listing = list_photographs(settings, source)
+    except InputError as error:
+        return list(dict.fromkeys([*problems, str(error)]))
+
+    def extras_and_filters() -> None:
+        added = read_extras(listing.photographs, settings)
+        columns = [*COHORT.names, *LATENT_LABELS.values(), *listing.photographs.column_names]
+        require_columns(settings.filters, [*columns, *added])
+
+    return (
+        problems + _refusals(extras_and_filters) + list(_sampled(source, listing) if source else ())
+    )
+
+
+def _refusals(step: Callable[[], object]) -> list[str]:
+    try:
+        step()
+    except InputError as error:
+        return [str(error)]
+    return []
+
+
+def _sampled(source: Source, listing: Listing) -> Iterator[str]:
+    parts = [(place, None) for place in range(len(source.feeds))]
+    reading = Reading(source, Roster.of(listing.photographs)[0], parts, buckets=1)
+    ledger, parcels, whole = Ledger(), [], True
+    for number in range(len(parts)):
+        with ledger.catching():
+            sample = list(islice(reading.scan(number, ledger), _BATCHES_OF_A_FILE))
+            whole &= len(sample) < _BATCHES_OF_A_FILE
+            parcels += sample
+    with ledger.catching():
+        reading.tidy(0, parcels, ledger)
+    if not whole:
+        # What would settle a date's order, or list an admission, may come later in a file.
+        ledger.errors = [error for error in ledger.errors if "every one can" not in str(error)]
+        ledger.tallies = {key: tally for key, tally in ledger.tallies.items() if key[1] != LISTED}
+    yield from verdict.problems(reading, ledger, whole=whole)

@@ -1,0 +1,88 @@
+"""Finding an export's files, and the columns in them."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from cvd_core import storage
+from cvd_core.delimited import header_key
+from cvd_core.errors import InputError
+from cvd_core.user_tables import UserTable, open_table
+
+_TABLE_FILE = re.compile(r"(?P<stem>[^._~].*?)\.(csv|tsv|txt|tab|parquet|pq)(\.gz)?", re.IGNORECASE)
+
+
+def is_table_file(location: str) -> bool:
+    return bool(_TABLE_FILE.fullmatch(storage.name(location)))
+
+
+def table_files(location: str, skip: Collection[str] = ()) -> list[str]:
+    """The file itself, or the tables that a folder or pattern stands for."""
+    if storage.exists(location):
+        return [location]
+    found = storage.glob(location, skip=skip)
+    return [file.location for file in found if file.size and is_table_file(file.location)]
+
+
+class Export:
+    """A folder of tables that are known by name: `person.csv`, `PERSON.csv.gz`, `person/*.parquet`."""
+
+    def __init__(self, folder: str, prefix: str = "") -> None:
+        if not storage.is_folder(folder):
+            raise InputError(f"path: {folder} is not a folder of tables")
+        self.folder, self._prefix = folder, prefix
+        self._files = [file.location for file in storage.list_files(folder, recursive=False)]
+
+    def find(self, name: str, file: str | None = None, *, required: bool = False) -> list[str]:
+        """The files of one table. `file` is the user's word on where they are."""
+        if file:
+            location = storage.resolve(file, self.folder)
+            if found := table_files(location):
+                return found
+            raise InputError(f"{name}.file: there is no table at {location}")
+        found = self._named(name)
+        if required and not found:
+            raise InputError(f"{self.folder}: there is no table named {name}, such as {name}.csv")
+        return found
+
+    def _named(self, name: str) -> list[str]:
+        stems = (name, self._prefix + name)
+        files = [
+            location
+            for location in self._files
+            if (match := _TABLE_FILE.fullmatch(storage.name(location)))
+            and header_key(match["stem"]) in stems
+        ]
+        if len(files) > 1:
+            names = " and ".join(map(storage.name, files))
+            raise InputError(f"{self.folder}: {names} could each be the table {name}. Keep one")
+        # A folder of photographs is no table, and is too large to be listed for nothing.
+        if files or name == "photographs":
+            return files
+        folders = [form for stem in stems for form in (stem, stem.upper(), f"{stem}.parquet")]
+        shards = (table_files(storage.join(self.folder, folder)) for folder in folders)
+        return next(filter(None, shards), [])
+
+
+def open_mapped(
+    location: str, keys: Iterable[str], chosen: Mapping[str, str | None], also: Iterable[str] = ()
+) -> tuple[UserTable, dict[str, str]]:
+    """A table, and its column for each key: the one `chosen`, or else one of the key's own name."""
+    wanted = {key: chosen.get(key) or key for key in keys}
+    table = open_table(location, [*wanted.values(), *also])
+    table.require(column for key in wanted if (column := chosen.get(key)))
+    return table, {key: column for key, column in wanted.items() if table.has(column)}
+
+
+def require_any(
+    table: UserTable, columns: Collection[str], section: str, *choices: Sequence[str]
+) -> Sequence[str]:
+    """The first choice of columns that the table has in full."""
+    for choice in choices:
+        if all(key in columns for key in choice):
+            return choice
+    lacking = [[key for key in choice if key not in columns] for choice in choices]
+    names = " or ".join(" with ".join(f"'{key}'" for key in keys) for keys in lacking)
+    raise InputError(
+        f"{table.location}: there is no column {names}. If it has another name, give it in the "
+        f'study file as {section}.{lacking[0][0]} = "..."'
+    )

@@ -1,0 +1,80 @@
+"""Choosing a cohort's reader, and listing the photographs of the people who have not withdrawn."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cvd_core import manifests, storage
+from cvd_core.cells import parse_ids
+from cvd_core.errors import InputError
+from cvd_core.settings.cohorts import CohortSettings
+from cvd_core.study import Study
+from cvd_core.user_tables import open_table
+from spark_etl.sources.hospital import HospitalTables
+from spark_etl.sources.identifiers import loosely
+from spark_etl.sources.ledger import Ledger
+from spark_etl.sources.omop import Omop
+from spark_etl.sources.source import Source
+from spark_etl.sources.ukb import Biobank
+
+
+@dataclass(frozen=True)
+class Listing:
+    photographs: pa.Table
+    withdrawn: pa.Array
+    """The person of each photograph that was left out."""
+    bad_cells: dict[str, int]
+
+
+def open_source(study: Study, name: str) -> Source | None:
+    """The reader of a cohort's records; None for a manifest, which has none."""
+    settings = study.cohorts[name]
+    if settings.format == "manifest":
+        return None
+    if settings.format == "ukb":
+        extras = [extra.file for extra in settings.extras]
+        others = [study.output, str(settings.images), *extras, *_withdrawal_files(settings)]
+        return Biobank(settings, study.definitions, set(others) - {settings.path})
+    reader = Omop if settings.format == "omop" else HospitalTables
+    return reader(settings, study.definitions)
+
+
+def _withdrawal_files(settings: CohortSettings) -> list[str]:
+    locations = []
+    for pattern in settings.withdrawals:
+        files = storage.glob(pattern)
+        if not files:
+            raise InputError(f"withdrawals: {pattern} matches no file")
+        locations += [file.location for file in files if file.size]
+    return locations
+
+
+def read_withdrawals(settings: CohortSettings) -> pa.Array:
+    ids = [pa.array([], pa.string())]
+    for location in _withdrawal_files(settings):
+        column = open_table(location, names=["id"]).read(["id"])["id"]
+        ids.append(parse_ids(column, location).drop_null())
+    return pa.concat_arrays(ids)
+
+
+def has_withdrawn(person_ids: pa.ChunkedArray, withdrawals: pa.Array) -> pa.ChunkedArray:
+    # A list that has been through a spreadsheet must still take effect.
+    return pc.is_in(loosely(person_ids), loosely(withdrawals))
+
+
+def list_photographs(settings: CohortSettings, source: Source | None) -> Listing:
+    if source is None:
+        listed = manifests.read_manifest(settings.path, settings.images)
+        counts = manifests.bad_cells(listed).items()
+        bad = {f"{settings.path}, column '{column}'": count for column, count in counts}
+    else:
+        ledger = Ledger()
+        listed, bad = source.photographs(ledger), ledger.bad_cells
+    if not len(listed):
+        raise InputError(f"{settings.path}: the cohort is empty, since no photograph is listed")
+    gone = has_withdrawn(listed["person_id"], read_withdrawals(settings))
+    kept = listed.filter(pc.invert(gone))
+    if not len(kept):
+        raise InputError(f"{settings.path}: the cohort is empty, since everyone has withdrawn")
+    return Listing(kept, listed["person_id"].filter(gone).combine_chunks(), bad)

@@ -1,0 +1,271 @@
+"""The `omop` format: the OMOP Common Data Model, 5.3 or 5.4, with a table of photographs."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cvd_core.cells import as_text, parse_ids, parse_sex
+from cvd_core.errors import InputError
+from cvd_core.settings.cohorts import CohortSettings
+from cvd_core.settings.definitions import CONDITIONS, Definitions
+from cvd_core.user_tables import open_table
+from spark_etl.sources import diagnoses, listed_photographs, measurements, tidy
+from spark_etl.sources.feeds import Feed, Sheet, to_numpy
+from spark_etl.sources.files import Export
+from spark_etl.sources.hospital import birth_date
+from spark_etl.sources.icd import CodeBook, findings_of
+from spark_etl.sources.identifiers import Directory
+from spark_etl.sources.ledger import Ledger
+from spark_etl.sources.source import Bucket, Source
+from spark_etl.sources.tidy import Finding, Integers, Tidy
+
+# For each table: its role, the columns it must have, and those it may have.
+_TABLES = {
+    "person": (
+        "people",
+        {"sex": "gender_concept_id", "birth_year": "year_of_birth"},
+        {
+            "birth_month": "month_of_birth",
+            "birth_day": "day_of_birth",
+            "ethnicity": "race_concept_id",
+        },
+    ),
+    "condition_occurrence": (
+        "diagnoses",
+        {"concept": "condition_concept_id", "date": "condition_start_date"},
+        {"code": "condition_source_value", "source_concept": "condition_source_concept_id"},
+    ),
+    "measurement": (
+        "measurements",
+        {"name": "measurement_concept_id", "date": "measurement_date", "value": "value_as_number"},
+        {"unit": "unit_concept_id", "unit_text": "unit_source_value"},
+    ),
+    "observation_period": (
+        "periods",
+        {"start": "observation_period_start_date", "end": "observation_period_end_date"},
+        {},
+    ),
+    "death": (
+        "deaths",
+        {"date": "death_date"},
+        {
+            "concept": "cause_concept_id",
+            "code": "cause_source_value",
+            "source_concept": "cause_source_concept_id",
+        },
+    ),
+}
+_SEXES = {"8507": "M", "8532": "F", **dict.fromkeys(("0", "8521", "8551", "8570"))}
+_RACES = {"8527": "white", "8516": "black", "8515": "asian", "8557": "other", "8657": "other"}
+_UNITS = {"8876": "mmHg", "8840": "mg/dL", "8753": "mmol/L"}
+_MEASURES = {
+    "sbp": [3004249, 4152194],
+    "cholesterol": [3027114, 4299360],
+    "hdl": [3007070, 4101713],
+}
+_VERSIONS = {
+    "ICD9": 9,
+    "ICD9CM": 9,
+    "ICD10": 10,
+    "ICD10CM": 10,
+    "ICD10GM": 10,
+    "ICD10CN": 10,
+    "CIM10": 10,
+    "KCD7": 10,
+}
+_NEVER = np.datetime64("9999-01-01")
+
+
+def _look_up(sheet: Sheet, name: str, meanings: dict[str, object], target: pa.DataType) -> pa.Array:
+    if not sheet.has(name):
+        return pa.nulls(len(sheet), target)
+    place = pc.index_in(sheet.ids(name), pa.array(list(meanings), pa.string()))
+    return pa.array(meanings.values(), target).take(place)
+
+
+def _icd_concepts(locations: list[str]) -> pa.Table:
+    """The id, ICD version and code of the concepts that are ICD codes."""
+    names = ["concept_id", "vocabulary_id", "concept_code"]
+    vocabularies, versions = pa.array(list(_VERSIONS)), pa.array(_VERSIONS.values(), pa.int8())
+    found = [
+        pa.schema({"id": pa.string(), "version": pa.int8(), "code": pa.string()}).empty_table()
+    ]
+    for location in locations:
+        table = open_table(location, names)
+        for batch in table.batches(names):
+            ids, vocabulary, code = (as_text(batch[name], table.where(name)) for name in names)
+            version = versions.take(pc.index_in(vocabulary, vocabularies))
+            rows = pa.table(
+                {"id": parse_ids(ids, table.where(names[0])), "version": version, "code": code}
+            )
+            found.append(rows.filter(version.is_valid()))
+    return (
+        pa.concat_tables(found)
+        .group_by("id", use_threads=False)
+        .aggregate([("version", "first"), ("code", "first")])
+    )
+
+
+class Omop(Source):
+    def __init__(self, settings: CohortSettings, definitions: Definitions) -> None:
+        super().__init__(settings)
+        if definitions.position == "primary":
+            raise InputError("definitions.position: OMOP has no dependable diagnosis position")
+        self.book = CodeBook(definitions)
+        export = Export(settings.path, prefix="omop_")
+        self.listing = listed_photographs.photograph_feed(export, settings)
+        for name in _TABLES:
+            for location in export.find(name, required=name in ("person", "condition_occurrence")):
+                self.feeds.append(self._feed(name, location))
+        conditions = next(feed for feed in self.feeds if feed.role == "diagnoses")
+        self.codes_where = conditions.table.where("condition_source_value")
+
+        self.icd = _icd_concepts(export.find("concept"))
+        self.icd_ids = Directory(self.icd["id"].combine_chunks())
+        listed = {name: getattr(definitions, name).concepts for name in CONDITIONS}
+        self.by_concept: dict[str, object] = {
+            str(concept): findings_of({name for name in listed if concept in (listed[name] or ())})
+            for concepts in listed.values()
+            for concept in concepts or ()
+        }
+        has_icd = bool(len(self.icd) or settings.source_vocabulary)
+        needed = ["cvd", "retinal_disease"] + ["hard_cvd"] * (definitions.endpoint == "hard")
+        self.unlisted = [name for name in needed if listed[name] is None]
+        if self.unlisted and not has_icd:
+            raise InputError(
+                f"{self.codes_where}: the vocabulary is not known to be {self._icd_or_concepts}"
+            )
+        self.unless_coded = 0
+        for name, finding in (
+            ("diabetes", Finding.NO_DIABETES),
+            ("hypertension", Finding.NO_HYPERTENSION),
+        ):
+            if has_icd or listed[name]:
+                self.unless_coded |= int(finding)
+            else:
+                self.notes.append(f"{name} is unknown without definitions.{name}.concepts.")
+        if not (settings.censor_date or self.has("periods")):
+            self.why_no_follow_up = (
+                "The records have no known end: add observation_period, or set censor_date."
+            )
+        elif not self.has("deaths"):
+            self.notes.append("There is no death table, so follow-up ignores deaths.")
+
+    @property
+    def _icd_or_concepts(self) -> str:
+        keys = " and ".join(f"definitions.{name}.concepts" for name in self.unlisted)
+        return (
+            "ICD. Source values such as SNOMED's are never read as ICD. Add the concept table, or "
+            f"set source_vocabulary if they are ICD, or list concept ids as {keys} ([] for none)"
+        )
+
+    @staticmethod
+    def _feed(name: str, location: str) -> Feed:
+        role, required, optional = _TABLES[name]
+        required = {"person_id": "person_id"} | required
+        table = open_table(location, [*required.values(), *optional.values()])
+        table.require(required.values())
+        columns = required | {key: column for key, column in optional.items() if table.has(column)}
+        dates = tuple(key for key in ("date", "start", "end") if key in columns)
+        return Feed(role, table, columns, dates, one_row_a_person=role == "people")
+
+    def photographs(self, ledger: Ledger) -> pa.Table:
+        return listed_photographs.read_photographs(self.listing, self.settings, ledger)
+
+    def narrow(self, sheet: Sheet) -> Sheet:
+        if sheet.feed.role == "diagnoses":
+            return diagnoses.relevant(sheet, self._findings(sheet), primary_only=False)
+        if sheet.feed.role == "measurements":
+            concepts = _MEASURES | self.settings.measurement_concepts
+            return measurements.named_readings(
+                sheet, {name: list(map(str, ids)) for name, ids in concepts.items()}
+            )
+        return sheet
+
+    def _findings(self, sheet: Sheet) -> Integers:
+        findings = to_numpy(_look_up(sheet, "concept", self.by_concept, pa.int32()).fill_null(0))
+        codes = sheet.text("code")
+        versions = np.full(len(sheet), _VERSIONS.get(self.settings.source_vocabulary or "", 0))
+        if len(self.icd) and sheet.has("source_concept"):
+            place = self.icd_ids.places(sheet.ids("source_concept"))
+            known = self.icd.take(pa.array(place, mask=place < 0))
+            codes = pc.coalesce(known["code_first"].combine_chunks(), codes)
+            versions = np.where(place < 0, versions, known["version_first"].fill_null(0).to_numpy())
+        is_icd = (versions != 0) & to_numpy(codes.is_valid())
+        if is_icd.any():
+            column = "code" if sheet.has("code") else "source_concept"
+            findings = findings | diagnoses.read_versioned(
+                sheet, column, codes, versions, self.book
+            )
+        if sheet.feed.role == "diagnoses":
+            self._judge_concepts(sheet, is_icd)
+        return findings
+
+    def _judge_concepts(self, sheet: Sheet, is_icd: tidy.Mask) -> None:
+        mapped = to_numpy(pc.not_equal(sheet.ids("concept"), "0").fill_null(False)) & ~is_icd
+        sheet.tally("concept", "mapped to a concept or an ICD code", len(sheet), ~mapped & ~is_icd)
+        if self.unlisted:
+            # One such row could be somebody's only infarction.
+            sheet.tally(
+                "concept",
+                f"backed by a source code in {self._icd_or_concepts}",
+                len(sheet),
+                mapped,
+                fatal=True,
+            )
+        elif self.by_concept:
+            sheet.ledger.counts[diagnoses.RECOGNISED, self.codes_where] += int(mapped.sum())
+
+    def tidy(self, bucket: Bucket) -> Tidy:
+        people = [
+            tidy.people(
+                sheet.person,
+                birth_date=birth_date(sheet),
+                sex=sheet.parse("sex", partial(parse_sex, codes=_SEXES)),
+                ethnicity=_look_up(sheet, "ethnicity", dict(_RACES), pa.string()),
+                censor_date=self.censor_date,
+            )
+            for sheet in bucket.sheets("people")
+        ]
+        photo_dates = listed_photographs.photo_dates(bucket.visit_key)
+        records = [tidy.records(bucket.visit_person, photo_dates, self.unless_coded)]
+        return Tidy(people, [*records, *self._records(bucket)], photo_dates)
+
+    def _records(self, bucket: Bucket) -> Iterator[pa.Table]:
+        for sheet in bucket.sheets("diagnoses"):
+            yield diagnoses.diagnosis_records(sheet, [])
+        for sheet in bucket.sheets("measurements"):
+            units = pc.coalesce(
+                _look_up(sheet, "unit", dict(_UNITS), pa.string()), sheet.text("unit_text")
+            )
+            yield from measurements.long_records(sheet, units, {})
+        for sheet in bucket.sheets("deaths"):
+            yield tidy.records(sheet.person, sheet.event_dates("date"), Finding.DEATH)
+            yield diagnoses.cause_records(sheet.person, self._findings(sheet))
+        if bucket.sheets("periods"):
+            yield from _observation(bucket)
+
+
+def _observation(bucket: Bucket) -> Iterator[pa.Table]:
+    """The starts and ends of observation, with periods that overlap or touch taken as one."""
+    periods = pd.concat(
+        pd.DataFrame(
+            {"person": sheet.person, "start": sheet.dates("start"), "end": sheet.dates("end")}
+        )
+        for sheet in bucket.sheets("periods")
+    ).sort_values(["person", "start"], ignore_index=True)
+    covered_until = periods.groupby("person")["end"].cummax().groupby(periods["person"]).shift()
+    continues = periods["start"] <= covered_until + np.timedelta64(1, "D")
+    merged = periods.groupby((~continues).cumsum()).agg(
+        {"person": "first", "start": "min", "end": "max"}
+    )
+    person = merged["person"].to_numpy()
+    for edge, finding in (("start", Finding.OBSERVATION_START), ("end", Finding.OBSERVATION_END)):
+        yield tidy.records(person, merged[edge].to_numpy().astype("datetime64[D]"), finding)
+    yield tidy.records(
+        np.setdiff1d(np.arange(bucket.size), person), _NEVER, Finding.OBSERVATION_START
+    )
