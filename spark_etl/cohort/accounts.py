@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_etl.sources.formats import has_withdrawn
+from cvd_core.withdrawals import has_withdrawn
 
 COMPARED_COLUMNS = ("person_id", "image_id", "label", "event")
 

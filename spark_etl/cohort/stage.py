@@ -9,9 +9,9 @@ from cvd_core.errors import PublishConflict
 from cvd_core.freshness import cohort_provenance
 from cvd_core.provenance import Provenance
 from cvd_core.study import Study
+from cvd_core.withdrawals import read_withdrawals
 from spark_etl.cohort import accounts
 from spark_etl.cohort.assembly import Cohort, assemble
-from spark_etl.sources.formats import read_withdrawals
 
 _RISK_FACTORS = (
     "age",

@@ -6,11 +6,12 @@ from itertools import islice
 from cvd_core.errors import InputError
 from cvd_core.study import Study
 from cvd_core.tables import COHORT
+from cvd_core.withdrawals import read_withdrawals
 from spark_etl.sources import verdict
 from spark_etl.sources.diagnoses import LISTED
 from spark_etl.sources.extras import LATENT_LABELS, read_extras
 from spark_etl.sources.filters import require_columns
-from spark_etl.sources.formats import Listing, list_photographs, open_source, read_withdrawals
+from spark_etl.sources.formats import Listing, list_photographs, open_source
 from spark_etl.sources.identifiers import Roster
 from spark_etl.sources.ledger import Ledger
 from spark_etl.sources.scan import Reading

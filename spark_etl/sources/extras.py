@@ -10,7 +10,8 @@ from cvd_core.manifests import locate_images
 from cvd_core.settings.cohorts import CohortSettings, ExtraColumns
 from cvd_core.tables import COHORT
 from cvd_core.user_tables import open_table
-from spark_etl.sources.identifiers import first_repeat, loosely
+from cvd_core.withdrawals import loosely
+from spark_etl.sources.identifiers import first_repeat
 
 LATENT_LABELS = {months: f"label_latent_{months}" for months in (0, 3, 6)}
 _KEYS = {"person": ("person_id", "eid"), "image": ("image", "image_id")}

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import manifests, storage
-from cvd_core.cells import parse_ids
+from cvd_core import manifests
 from cvd_core.errors import InputError
 from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.study import Study
-from cvd_core.user_tables import open_table
+from cvd_core.withdrawals import has_withdrawn, read_withdrawals, withdrawal_files
 from spark_etl.sources.hospital import HospitalTables
-from spark_etl.sources.identifiers import loosely
 from spark_etl.sources.ledger import Ledger
 from spark_etl.sources.omop import Omop
 from spark_etl.sources.source import Source
@@ -34,33 +32,10 @@ def open_source(study: Study, name: str) -> Source | None:
         return None
     if settings.format == "ukb":
         extras = [extra.file for extra in settings.extras]
-        others = [study.output, str(settings.images), *extras, *_withdrawal_files(settings)]
+        others = [study.output, str(settings.images), *extras, *withdrawal_files(settings)]
         return Biobank(settings, study.definitions, set(others) - {settings.path})
     reader = Omop if settings.format == "omop" else HospitalTables
     return reader(settings, study.definitions)
-
-
-def _withdrawal_files(settings: CohortSettings) -> list[str]:
-    locations = []
-    for pattern in settings.withdrawals:
-        files = storage.glob(pattern)
-        if not files:
-            raise InputError(f"withdrawals: {pattern} matches no file")
-        locations += [file.location for file in files if file.size]
-    return locations
-
-
-def read_withdrawals(settings: CohortSettings) -> pa.Array:
-    ids = [pa.array([], pa.string())]
-    for location in _withdrawal_files(settings):
-        column = open_table(location, names=["id"]).read(["id"])["id"]
-        ids.append(parse_ids(column, location).drop_null())
-    return pa.concat_arrays(ids)
-
-
-def has_withdrawn(person_ids: pa.ChunkedArray, withdrawals: pa.Array) -> pa.ChunkedArray:
-    # A list that has been through a spreadsheet must still take effect.
-    return pc.is_in(loosely(person_ids), loosely(withdrawals))
 
 
 def list_photographs(settings: CohortSettings, source: Source | None) -> Listing:

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core.cells import Cells, cast_if_clean
+from cvd_core.cells import cast_if_clean
 from spark_etl.sources.feeds import to_numpy
 from spark_etl.sources.tidy import Integers
 
@@ -21,11 +21,6 @@ def first_repeat(ids: pa.Array) -> tuple[int, int] | None:
     first_use = to_numpy(pc.index_in(ids, ids))
     repeats = np.flatnonzero((first_use != np.arange(len(ids))) & to_numpy(ids.is_valid()))
     return (int(first_use[repeats[0]]) + 1, int(repeats[0]) + 1) if len(repeats) else None
-
-
-def loosely(ids: Cells) -> Cells:
-    """Identifiers without what spreadsheets and retyping change: leading zeros and letter case."""
-    return pc.utf8_lower(pc.utf8_ltrim(ids, "0"))
 
 
 @dataclass(frozen=True)

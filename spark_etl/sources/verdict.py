@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvd_core.errors import InputError
+from cvd_core.withdrawals import loosely
 from spark_etl.sources.diagnoses import RECOGNISED, SHORT_CODES, ZERO_CODES
 from spark_etl.sources.feeds import Feed
-from spark_etl.sources.identifiers import Directory, first_repeat, loosely
+from spark_etl.sources.identifiers import Directory, first_repeat
 from spark_etl.sources.ledger import Ledger
 from spark_etl.sources.scan import Reading
 
