@@ -1,0 +1,1 @@
+"""The parts of the report. Each turns protected results into text, tables and figures."""

@@ -1,0 +1,171 @@
+"""How well each model tells who already has the disease: the paper's Table 2 and Figs. 2 and 4."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import combinations
+
+from cvd_app.report import drawing, names
+from cvd_app.report.blocks import Block, Figure, Gap, Row, Section, Table, count
+from cvd_app.report.drawing import Canvas
+from cvd_app.report.evaluation import Evaluation
+from cvd_app.report.evidence import Evidence
+from cvd_app.report.ratios import proportion
+from cvd_app.report.sections.deciles import decile_blocks
+from cvd_core.catalogue import CONFIDENT_SUBSETS, THRESHOLD
+from cvd_core.results import ALL, CONFIDENT
+
+_CURVES_IN_A_PANEL = 8
+Curves = list[tuple[str, str]]
+
+
+def _table_2(evidence: Evidence) -> Table:
+    rows = []
+    for at in evidence.evaluations:
+        for model, subset in at.with_confident(at.all_models):
+            auroc, auprc = (at.estimate(model, s, subset=subset) for s in ("auroc", "auprc"))
+            number = [str(names.paper_number(model, subset) or "")] if at.in_study else []
+            sizes = [count(auroc.n), count(auroc.events)] if model in at.models else ["", ""]
+            figures = [auroc.cell(3), auprc.cell(3) if auroc else ""]
+            rows.append(Row([at.label(model, subset), *number, *sizes, *figures], at.group))
+    number = ["Paper's model"] if evidence.study else []
+    columns = ["Model", *number, evidence.unit_heading, "Cases", "AUROC (95% CI)", "AUPRC"]
+    note = (
+        "AUROC: area under the ROC curve, with a bootstrap interval. AUPRC: area under the "
+        "precision-recall curve. Each model is judged on the rows that it scored."
+    )
+    if any(CONFIDENT in at.subsets for at in evidence.evaluations):
+        note += (
+            " “Confident” keeps only the stated share of them, whose uncertainty interval excludes "
+            f"{THRESHOLD}; these are easier, so their AUROC is not comparable with that of all."
+        )
+    return Table("auroc", "Discrimination of present disease", columns, rows, note)
+
+
+def _comparisons(evidence: Evidence) -> Block:
+    def row(at: Evaluation, model: str, other: str, statistic: str, subset: str) -> Row:
+        gap = at.estimate(model, statistic, other, subset)
+        labels = [at.label(model, subset), at.label(other, subset)]
+        return Row([*labels, count(gap.n), gap.cell(3), gap.p_cell()], at.group)
+
+    rows = []
+    for at in evidence.evaluations:
+        ordered = list(dict.fromkeys(at.scores + at.models))
+        rows += [row(at, a, b, "auroc_difference", ALL) for a, b in combinations(ordered, 2)]
+        first, second = CONFIDENT_SUBSETS
+        if at.has(first, "auroc_difference_unpaired", second, CONFIDENT):
+            rows.append(row(at, first, second, "auroc_difference_unpaired", CONFIDENT))
+    if not rows:
+        return Gap("There are no pairwise tests, because only one model was evaluated.")
+    return Table(
+        "auroc-differences",
+        "Pairwise differences in AUROC",
+        ["Model", "Minus", evidence.unit_heading, "Difference (95% CI)", "P"],
+        rows,
+        "Paired DeLong tests on the rows that both models scored. P values are not corrected for "
+        "multiple comparisons.",
+        folded=len(rows) > 16,
+    )
+
+
+def _draw_roc(panels: list[tuple[Evaluation, Curves]]) -> Canvas:
+    most = max(len(curves) for _, curves in panels)
+    figure, all_axes = drawing.panels([at.title for at, _ in panels], lines_below=most, height=2.6)
+    for axes, (at, curves) in zip(all_axes, panels, strict=True):
+        axes.plot([0, 1], [0, 1], **drawing.GUIDE)
+        lines, labels = [], []
+        for index, (model, subset) in enumerate(curves):
+            counts = at.rows("roc", model, subset)[["false_positives", "true_positives"]]
+            rates = counts.drop_duplicates().to_numpy() / counts.iloc[-1].to_numpy()
+            lines += axes.plot([0, *rates[:, 0]], [0, *rates[:, 1]], **drawing.series(index))
+            auroc = at.estimate(model, "auroc", subset=subset).value
+            labels.append(f"{at.label(model, subset)} ({auroc:.3f})")
+        axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01))
+        drawing.legend(axes, lines, labels)
+    return figure
+
+
+def _roc_panels(at: Evaluation, *, later: bool) -> Iterator[tuple[Evaluation, Curves]]:
+    """The paper draws Models 1 to 5 in one figure and the `later` ones in another."""
+
+    def belongs(model: str, subset: str) -> bool:
+        if subset == CONFIDENT:
+            return later and model in (CONFIDENT_SUBSETS.keys() & at.models or [at.lead])
+        return later == (at.is_equation(model) or (at.in_study and model.endswith("_all")))
+
+    def is_drawable(model: str, subset: str) -> bool:
+        counts = at.rows("roc", model, subset)[["true_positives", "false_positives"]]
+        return bool(at.estimate(model, "auroc", subset=subset)) and counts.max().min() > 0
+
+    curves = [key for key in at.with_confident(at.models) if belongs(*key) and is_drawable(*key)]
+    for start in range(0, len(curves), _CURVES_IN_A_PANEL):
+        yield at, curves[start : start + _CURVES_IN_A_PANEL]
+
+
+def _roc_figures(evidence: Evidence) -> list[Block]:
+    kinds = {
+        "roc": ("ROC curves for present disease", 2),
+        "roc-further": ("ROC curves of risk equations, final models and confident subsets", 4),
+    }
+    figures: list[Block] = []
+    for name, (title, in_paper) in kinds.items():
+        panels = [p for at in evidence.evaluations for p in _roc_panels(at, later=name != "roc")]
+        caption = (
+            "The AUROC is in brackets. Curves are drawn from rounded counts, and the dotted "
+            "diagonal is chance." + evidence.like_paper(f"Fig. {in_paper}")
+        )
+        if panels:
+            figures.append(Figure(name, title, caption, partial(_draw_roc, panels)))
+    return figures or [Gap(evidence.why_not("There are no ROC curves", "auroc"))]
+
+
+def _at_threshold(evidence: Evidence) -> Block:
+    rows = []
+    for at in evidence.evaluations:
+        for model, subset in at.with_confident(at.models):
+            for tp, fp, fn, tn in at.rows("confusion", model, subset)[
+                ["tp", "fp", "fn", "tn"]
+            ].to_numpy():
+                pairs = [(tp, fn), (tn, fp), (tp, fp), (tn, fn), (tp + tn, fp + fn)]
+                shares = [proportion(*pair, with_interval=not at.clustered) for pair in pairs]
+                rows.append(Row([at.label(model, subset), *shares], at.group))
+    if not rows:
+        return Gap(f"Nothing is classified at {THRESHOLD}, because no score is a probability.")
+    note = "Recomputed from rounded counts, with Wilson's 95% intervals."
+    if any(at.clustered for at in evidence.evaluations):
+        note += " Where people have several rows, the clustered intervals are in estimates.csv."
+    note += " PPV and NPV, the predictive values, depend on the share of cases."
+    columns = ["Model", "Sensitivity", "Specificity", "PPV", "NPV", "Accuracy"]
+    return Table("threshold", f"Classification at a score of {THRESHOLD}", columns, rows, note)
+
+
+def _with_risk_factors(evidence: Evidence) -> list[Block]:
+    rows = [
+        Row([model, names.VARIABLES.get(term, term), ratio.cell(3), ratio.p_cell()], at.group)
+        for at in evidence.evaluations
+        for model in at.featured
+        for term in at.terms(model, "logistic_or")
+        for ratio in [at.estimate(model, "logistic_or", term)]
+    ]
+    table = Table(
+        "logistic-regression",
+        "Present disease on the score and the risk factors together",
+        ["Model", "Term", "Odds ratio (95% CI)", "P"],
+        rows,
+        "One multivariable logistic regression for each model. Measurements are per unit.",
+        folded=True,
+    )
+    return [table] if rows else []
+
+
+def discrimination(evidence: Evidence) -> Section:
+    return Section(
+        "Present disease",
+        [
+            _table_2(evidence),
+            _comparisons(evidence),
+            *_roc_figures(evidence),
+            _at_threshold(evidence),
+            *decile_blocks(evidence),
+            *_with_risk_factors(evidence),
+        ],
+    )
