@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"spark", "ray_cluster", "s3_settings"} & set(item.fixturenames):
+        if {"spark", "ray_cluster", "s3_settings", "finished_study"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
@@ -65,12 +65,15 @@ def s3_settings(program, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def new_bucket(s3_settings):
+def new_s3_folder(s3_settings):
     import boto3
 
-    def create():
-        name = f"test-{uuid.uuid4().hex}"
-        boto3.client("s3").create_bucket(Bucket=name)
-        return f"s3://{name}"
+    boto3.client("s3").create_bucket(Bucket="tests")
+    return lambda: f"s3://tests/{uuid.uuid4().hex}"
 
-    return create
+
+@pytest.fixture(scope="session")
+def finished_study(tmp_path_factory):
+    from tests.whole_study import run_small_study
+
+    return run_small_study(tmp_path_factory.mktemp("study"))

@@ -12,7 +12,7 @@ from tests.servers import free_ports
 
 @pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
 def root(request, tmp_path):
-    return str(tmp_path) if request.param == "disk" else request.getfixturevalue("new_bucket")()
+    return str(tmp_path) if request.param == "disk" else request.getfixturevalue("new_s3_folder")()
 
 
 def names(files, root):
@@ -131,8 +131,8 @@ def test_paths_are_relative_to_their_base(path, base, location):
         ("endpoint", 1, "Could not reach"),
     ],
 )
-def test_s3_faults_get_one_clear_message(new_bucket, fault, status, message):
-    bucket = "s3://no-such-bucket" if fault == "bucket" else new_bucket()
+def test_s3_faults_get_one_clear_message(new_s3_folder, fault, status, message):
+    bucket = "s3://no-such-bucket" if fault == "bucket" else new_s3_folder()
     variables = {
         "secret": {"AWS_SECRET_ACCESS_KEY": "wrong"},
         "endpoint": {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_ports(1)[0]}"},

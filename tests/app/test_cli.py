@@ -1,0 +1,77 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from cvd_app.cli import main
+from cvd_app.engine_log import engine_log
+from cvd_app.synthetic.export import write_export
+from cvd_core.layout import Layout
+from cvd_core.study import load_study
+
+
+def call(capsys, *words):
+    with pytest.raises(SystemExit) as caught:
+        main(list(map(str, words)))
+    printed = capsys.readouterr()
+    return caught.value.code, printed.out + printed.err
+
+
+def test_help_imports_no_heavy_library():
+    code = "import sys, cvd_app.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "pyarrow", "pydantic", "pyspark", "ray", "tensorflow"} & set(loaded)
+
+
+@pytest.mark.parametrize("format", ["manifest", "tables", "ukb", "omop"])
+def test_the_template_loads_and_its_commented_values_are_the_defaults(capsys, tmp_path, format):
+    path = tmp_path / "study.toml"
+    assert call(capsys, "init", path, "--format", format) == (0, f"{path}\n")
+    plain = load_study(path)
+    examples = r"(?!models|trained_models|images|withdrawals|censor_date)"
+    path.write_text(re.sub(rf"(?m)^# {examples}(\w+ = (?!\.\.\.))", r"\1", path.read_text()))
+    assert "\nepochs = 20" in path.read_text()
+    assert load_study(path).model_dump() == plain.model_dump()
+
+
+def test_init_overwrites_nothing(capsys, tmp_path):
+    (tmp_path / "study.toml").write_text("mine")
+    assert call(capsys, "init", tmp_path / "study.toml")[0] == 2
+    assert (tmp_path / "study.toml").read_text() == "mine"
+
+
+def test_check_passes_a_sound_study_and_lists_every_problem_of_another(capsys, tmp_path):
+    study = tmp_path / "study.toml"
+    write_export(tmp_path, "tables", 200, images="empty")
+    assert call(capsys, "check", study) == (0, "No problems found.\n")
+    (tmp_path / "withdrawals.csv").unlink()
+    study.write_text('trained_models = ["elsewhere"]\n' + study.read_text())
+    status, message = call(capsys, "check", study)
+    assert status == 2
+    assert "withdrawals.csv" in message and "not a model folder" in message
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("run absent.toml", "There is no study file"),
+        ("score", "Give a study file, or all of --model, --manifest, --out"),
+        ("score study.toml --precision float32", "--precision is for use without a study file"),
+        ("analyze --scores s.csv --out o", "all of --scores, --score, --out"),
+    ],
+)
+def test_wrong_arguments_exit_with_2(capsys, words, message):
+    status, printed = call(capsys, *words.split())
+    assert status == 2 and message in printed
+
+
+def test_engine_output_and_tracebacks_go_to_the_log(capfd, tmp_path):
+    with pytest.raises(KeyError) as caught, engine_log(Layout(str(tmp_path)), "score"):
+        subprocess.run(["echo", "engine noise"], check=True)
+        raise KeyError
+    (log,) = (tmp_path / "work/logs").iterdir()
+    assert "engine noise" in log.read_text() and "Traceback" in log.read_text()
+    assert caught.value.__notes__ == [f"The details are in {log}"]
+    assert capfd.readouterr() == ("", "")
