@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING
 
 import openvino as ov
 
+from cvd_ray.rewrites import rewrite_backbone
+
 if TYPE_CHECKING:
     import keras
 
 
 def export_backbone(backbone: "keras.Model") -> dict[str, bytes]:
     """File name to content, for a model from 0-255 pixels to pooled features."""
-    return _export(backbone, "backbone")
+    converted = _convert(backbone)
+    rewrite_backbone(converted)
+    return _files(converted, "backbone")
 
 
 def export_head(sampled_head: "keras.Model") -> dict[str, bytes]:
@@ -20,10 +24,10 @@ def export_head(sampled_head: "keras.Model") -> dict[str, bytes]:
 
     Its inputs keep their names: `features`, `risk_factors` and `masks`, of which any may be absent.
     """
-    return _export(sampled_head, "head")
+    return _files(_convert(sampled_head), "head")
 
 
-def _export(network: "keras.Model", stem: str) -> dict[str, bytes]:
+def _convert(network: "keras.Model") -> ov.Model:
     import keras
     import tensorflow as tf
 
@@ -36,6 +40,10 @@ def _export(network: "keras.Model", stem: str) -> dict[str, bytes]:
     converted = ov.convert_model(traced)
     for port, spec in zip(converted.inputs, specs, strict=True):
         port.get_tensor().set_names({spec.name})
+    return converted
+
+
+def _files(converted: ov.Model, stem: str) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as folder:
         ov.save_model(converted, Path(folder, f"{stem}.xml"), compress_to_fp16=False)
         return {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())}

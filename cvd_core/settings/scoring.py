@@ -1,6 +1,8 @@
 """The [scoring] section."""
 
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import Field
 
 from cvd_core.settings.base import Section
 
@@ -8,4 +10,20 @@ PAPER: dict[str, Any] = {}
 
 
 class ScoringSettings(Section):
-    pass
+    passes: int = Field(100, ge=2, le=1000, description="Dropout passes for each photograph.")
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto", description="'auto' takes bfloat16 only where it is faster and close to float32."
+    )
+    runtime: Literal["auto", "openvino", "tensorflow"] = Field(
+        "auto", description="What runs the backbone. 'auto': TensorFlow on GPUs, else OpenVINO."
+    )
+    score2_region: Literal["low", "moderate", "high", "very_high"] | None = Field(
+        None, description="The risk region of SCORE2, which is skipped without one."
+    )
+    # These two change no score, so they are left out of what makes scores outdated.
+    workers: int | None = Field(
+        None, ge=1, exclude=True, description="The most CPU cores to use. Default: all of Ray's."
+    )
+    batch_size: int = Field(
+        128, ge=1, le=1024, exclude=True, description="The most photographs in one unit of work."
+    )

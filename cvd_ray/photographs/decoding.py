@@ -9,21 +9,26 @@ import simplejpeg
 from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 from cvd_ray.photographs.failures import Unreadable
+from cvd_ray.photographs.png_stream import inflated
 
 MAX_PIXELS = 100_000_000
 MAX_BYTES = 512 * 2**20
-TOO_MANY_BYTES = f"the file is larger than {MAX_BYTES // 2**20} MiB"
 
 # libjpeg only warns of these, and fills the rest of the picture with grey or with garbage.
 _JPEG_DAMAGE = ("premature end", "bad huffman", "bad arithmetic", "instead of rst")
 
 
+def size_fault(size: int) -> str | None:
+    """Why a file of this many bytes need not be opened."""
+    if size > MAX_BYTES:
+        return f"the file is larger than {MAX_BYTES // 2**20} MiB"
+    return None if size else "the file is empty"
+
+
 def decode(data: bytes) -> np.ndarray:
     """Return uint8 pixels of shape (height, width, 3), or raise `Unreadable`."""
-    if not data:
-        raise Unreadable("the file is empty")
-    if len(data) > MAX_BYTES:
-        raise Unreadable(TOO_MANY_BYTES)
+    if fault := size_fault(len(data)):
+        raise Unreadable(fault)
     if data[128:132] == b"DICM":  # first, because its preamble may be a TIFF header
         kind, decoder = "DICOM", _dicom
     elif data.startswith(b"\xff\xd8\xff"):
@@ -63,7 +68,7 @@ def _png(data: bytes) -> np.ndarray:
     _limit(*image.size)
     exif = Image.Exif()
     exif.load(image.info.get("exif", b""))  # getexif() would decode the pixels a second time
-    return _upright(_rgb(_eight_bits(imagecodecs.png_decode(data))), exif)
+    return _upright(_rgb(_eight_bits(imagecodecs.png_decode(inflated(data)))), exif)
 
 
 def _tiff(data: bytes) -> np.ndarray:

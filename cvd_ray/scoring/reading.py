@@ -1,0 +1,41 @@
+"""Reading that outlasts a short outage, and that overlaps waiting with work."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from cvd_core.errors import StorageError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+RETRY_SECONDS = (1, 2, 4)
+
+
+def patiently(action: Callable[[], Result]) -> Result:
+    """Try again after a storage failure, a few times, and then let it end the run."""
+    deadline = time.monotonic() + 10
+    for pause in RETRY_SECONDS:
+        try:
+            return action()
+        except StorageError:
+            if time.monotonic() > deadline:  # the S3 client has spent it on retries of its own
+                raise
+            time.sleep(pause)
+    return action()
+
+
+def read_ahead(
+    read: Callable[[Item], Result], items: Iterable[Item], *, depth: int
+) -> Iterator[Result]:
+    """`map` on threads, holding no more than `depth` results at a time."""
+    with ThreadPoolExecutor(depth) as threads:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(threads.submit(read, item))
+            if len(pending) == depth:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,152 @@
+"""What Ray runs for each batch of photographs: read, decode and crop, then encode and store."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cvd_core import storage
+from cvd_core.errors import CvdError, InputError, StorageError
+from cvd_ray.photographs.failures import PhotographError
+from cvd_ray.photographs.guard import Taster, inspect_or_exit
+from cvd_ray.photographs.preparation import Photograph, content_hash
+from cvd_ray.scoring.reading import patiently, read_ahead
+from cvd_ray.scoring.runtime import Backbone
+from cvd_ray.scoring.store import KEY, OUTCOME, Encoder, write_part
+
+if TYPE_CHECKING:
+    from cvd_ray.scoring.keras_runtime import KerasBackbone
+
+REPORT = ["batch", "row", "status", "reason"]
+_MOST_ATTEMPTS = 6
+_SHARE_IT = "Put it on s3:// or on a share that every node mounts at the same path."
+
+
+@dataclass(frozen=True)
+class Job:
+    """A batch has `batch`, `row`, `image_id`, `image_uri`, `stamp`, and a flag for each encoder."""
+
+    encoders: tuple[Encoder, ...]
+    store: str
+    run: str
+    """A folder that exists while the run does, and in which attempts are counted."""
+
+    @property
+    def beacon(self) -> str:
+        return storage.join(self.run, "running")
+
+    def tally(self, batch: int) -> str:
+        return storage.join(self.run, f"batch-{batch}")
+
+    def on_cpu(self, batch: pa.Table) -> pa.Table:
+        return self.encode(self.decode(batch))
+
+    def decode(self, batch: pa.Table) -> pa.Table:
+        """Add the outcome's columns, and one of crops for each image size."""
+        sizes = {encoder.image_size for encoder in self.encoders}
+        repeated = patiently(lambda: self._count_attempt(batch["batch"][0].as_py())) > 1
+        files = read_ahead(_read_photograph, batch["image_uri"].to_pylist(), depth=3)
+        with closing(Taster()) as taster:
+            # The last attempt ended in a dead worker, perhaps because of one of these files.
+            inspect = taster.inspect if repeated else inspect_or_exit
+            rows = [_prepare(data, sizes, inspect) for data in files]
+        schema = pa.schema([*OUTCOME, *((f"crop_{size}", pa.large_binary()) for size in sizes)])
+        prepared = pa.Table.from_pylist(rows, schema)
+        return pa.table(batch.columns + prepared.columns, batch.column_names + schema.names)
+
+    def encode(self, batch: pa.Table) -> pa.Table:
+        """Store a decoded batch's features, and report on its rows."""
+        readable = batch.filter(pc.not_equal(batch["status"], "unreadable"))
+        for encoder in self.encoders:
+            needed = pc.all(readable[encoder.name]).as_py()
+            rows = readable if needed else readable.filter(readable[encoder.name])
+            if len(rows):
+                self._store(encoder, rows)
+        return batch.select(REPORT)
+
+    def _store(self, encoder: Encoder, rows: pa.Table) -> None:
+        size, graded = encoder.image_size, pc.equal(rows["status"], "ok").to_numpy()
+        features = np.zeros((0, 0), np.float32)
+        if graded.any():
+            crops = [crop.as_buffer() for crop in rows[f"crop_{size}"] if crop.is_valid]
+            pixels = np.stack([np.frombuffer(c, np.uint8).reshape(size, size, 3) for c in crops])
+            features = _backbones(self.encoders)[encoder].encode(pixels)
+        ends = np.cumsum([0, *graded], dtype=np.int32) * features.shape[1]
+        column = pa.ListArray.from_arrays(pa.array(ends, pa.int32()), features.ravel())
+        part = rows.select(KEY + OUTCOME.names).append_column("features", column)
+        patiently(lambda: write_part(storage.join(self.store, encoder.name), part))
+
+    def _count_attempt(self, batch: int) -> int:
+        if not storage.exists(self.beacon):
+            raise InputError(f"A Ray worker cannot see the output folder {self.store}. {_SHARE_IT}")
+        tally = self.tally(batch)
+        attempt = 1 + (info.size if (info := storage.stat(tally)) else 0)
+        if attempt > _MOST_ATTEMPTS:
+            raise CvdError(
+                f"Ray workers died {_MOST_ATTEMPTS} times on one batch of photographs. "
+                "If memory is short, lower workers or batch_size under [scoring]."
+            )
+        storage.write_bytes(tally, b"|" * attempt)
+        return attempt
+
+
+class EncodingActor:
+    """Holds the backbones on one GPU."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        if not patiently(lambda: storage.exists(self._job.beacon)):
+            raise InputError(f"A GPU worker cannot see the output folder. {_SHARE_IT}")
+        return self._job.encode(batch)
+
+
+# Ray keeps a worker process for the next task, so the backbones are compiled once in each.
+@lru_cache(maxsize=1)
+def _backbones(encoders: tuple[Encoder, ...]) -> "dict[Encoder, Backbone | KerasBackbone]":
+    return {encoder: patiently(partial(_load, encoder)) for encoder in encoders}
+
+
+def _load(encoder: Encoder) -> "Backbone | KerasBackbone":
+    if not storage.exists(storage.join(encoder.folder, "backbone.xml")):
+        raise InputError(f"A Ray worker cannot see the model in {encoder.folder}. {_SHARE_IT}")
+    if encoder.runtime == "tensorflow" and encoder.model:
+        from cvd_ray.scoring.keras_runtime import KerasBackbone
+
+        return KerasBackbone(encoder.model, encoder.precision)
+    return Backbone(encoder.folder, encoder.precision)
+
+
+class _Unseen(StorageError, InputError):
+    """The driver found this file, so its absence here is no fault of the photograph."""
+
+
+def _read_photograph(location: str) -> bytes:
+    def read() -> bytes:
+        try:
+            return storage.read_bytes(location)
+        except FileNotFoundError:
+            raise _Unseen(
+                "A Ray worker cannot see a photograph that was there when the run began. Either "
+                f"its share was unmounted, or the folder is on one machine only. {_SHARE_IT}"
+            ) from None
+
+    return patiently(read)
+
+
+def _prepare(
+    data: bytes, sizes: set[int], inspect: Callable[[bytes], Photograph]
+) -> dict[str, Any]:
+    row = {"content_hash": content_hash(data)}
+    try:
+        photograph = inspect(data)
+    except PhotographError as error:
+        return row | {"status": error.status, "reason": error.reason}
+    crops = {f"crop_{size}": photograph.crop(size).tobytes() for size in sizes}
+    return row | {"status": "ok"} | asdict(photograph.quality) | crops
