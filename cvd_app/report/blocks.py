@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import TYPE_CHECKING
 
@@ -29,6 +29,11 @@ def absent(reason: str) -> Cell:
 
 def count(rounded: int) -> Cell:
     return Cell(f"{rounded:,}" if rounded else HIDDEN, {"": int(rounded) or HIDDEN})
+
+
+def difference(of_rounded: int) -> Cell:
+    """A difference of 0 or 5 between two rounded counts stands for any true one below 10."""
+    return count(of_rounded) if of_rounded > 5 else Cell("<10", {"": "<10"})
 
 
 def decimal(value: float, digits: int) -> str:
@@ -97,7 +102,9 @@ class Table:
     rows: Sequence[Row]
     note: str = ""
     folded: bool = False
-    """Long tables of detail start closed on screen."""
+    """Supplementary tables start closed on screen."""
+    in_paper: int | None = None
+    """The number of the paper's table that this one answers to, which it keeps."""
     kind = "table"
 
     @property
@@ -110,7 +117,7 @@ class Table:
         """The mark of each reason that a cell gives."""
         cells = (cell for row in self.rows for cell in row.cells if isinstance(cell, Cell))
         reasons = dict.fromkeys(cell.reason for cell in cells if cell.reason)
-        return {why: ascii_lowercase[i % 26] * (i // 26 + 1) for i, why in enumerate(reasons)}
+        return {why: _mark(i) for i, why in enumerate(reasons)}
 
     def to_frame(self) -> pd.DataFrame:
         """The table for a CSV file, with interval limits and reasons in columns of their own."""
@@ -137,8 +144,28 @@ Block = Paragraph | Items | Gap | Figure | Table
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Block] = field(default_factory=list)
+    blocks: Sequence[Block]
 
     @property
     def anchor(self) -> str:
         return self.title.lower().replace(" ", "-")
+
+
+def number_blocks(blocks: Sequence[Figure | Table]) -> dict[tuple[str, str], str]:
+    """By kind and name: 1a, 1b, 2 for the paper's tables, then 4, 5, and S1 for supplementary."""
+    figures = [block for block in blocks if isinstance(block, Figure)]
+    tables = [block for block in blocks if isinstance(block, Table)]
+    kept = sorted({table.in_paper for table in tables if table.in_paper})
+    others = [table for table in tables if not table.in_paper]
+    numbered: list[tuple[Figure | Table, object]] = [(f, n) for n, f in enumerate(figures, 1)]
+    for number in kept:
+        parts = [table for table in tables if table.in_paper == number]
+        numbered += [(t, f"{number}{_mark(i) * (len(parts) > 1)}") for i, t in enumerate(parts)]
+    main = (table for table in others if not table.folded)
+    numbered += [(table, n) for n, table in enumerate(main, max(kept, default=0) + 1)]
+    numbered += [(t, f"S{n}") for n, t in enumerate((t for t in others if t.folded), 1)]
+    return {(block.kind, block.name): str(number) for block, number in numbered}
+
+
+def _mark(index: int) -> str:
+    return ascii_lowercase[index % 26] * (index // 26 + 1)

@@ -1,10 +1,9 @@
 """Writes report.html, with each of its figures and tables as files beside it."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from cvd_app.report import evidence
-from cvd_app.report.blocks import Figure, Section, Table
+from cvd_app.report.blocks import Figure, Section, Table, number_blocks
 from cvd_app.report.pages import render_page
 from cvd_core import freshness, progress, results, storage, tables
 from cvd_core.layout import Layout
@@ -72,13 +71,9 @@ def _publish(layout: Layout, title: str, sections: list[Section], *, synthetic: 
     """Returns the names of the files beside the page."""
     from cvd_app.report.drawing import render
 
-    pictures, numbers, files = {}, {}, []
-    counted: Counter[str] = Counter()
-    for block in (block for section in sections for block in section.blocks):
-        if not isinstance(block, Figure | Table):
-            continue
-        counted[block.kind] += 1
-        numbers[block.kind, block.name] = counted[block.kind]
+    pictures, files = {}, []
+    saved = [b for section in sections for b in section.blocks if isinstance(b, Figure | Table)]
+    for block in saved:
         stem = storage.join(layout.report_files, block.name)
         if isinstance(block, Figure):
             pictures[block.name] = picture = render(block.name, block.draw, synthetic=synthetic)
@@ -95,7 +90,7 @@ def _publish(layout: Layout, title: str, sections: list[Section], *, synthetic: 
         synthetic=synthetic,
         sections=sections,
         pictures=pictures,
-        numbers=numbers,
+        numbers=number_blocks(saved),
         folder=storage.name(layout.report_files),
     )
     storage.write_bytes(layout.report, page)

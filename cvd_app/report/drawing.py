@@ -104,8 +104,8 @@ def panels(
         row, column = divmod(index, columns)
         x, y = margin + column * across + left, row * step + _TITLE_HEIGHT
         axes = place(figure, x, y, across - left - 0.2, height)
-        letter = f"{ascii_lowercase[index % 26]}  " if len(titles) > 1 else ""
-        axes.set_title(letter + shorten(title, 40), x=(0.1 - left) / (across - left - 0.2), pad=9)
+        letter = f"({ascii_lowercase[index % 26]}) " if len(titles) > 1 else ""
+        axes.set_title(letter + shorten(title, 42), x=(0.1 - left) / (across - left - 0.2), pad=9)
         made.append(axes)
     return figure, made
 

@@ -1,6 +1,7 @@
 """The protected results of one cohort and split, arranged for looking up."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,6 +42,12 @@ class Estimate:
 
     def __bool__(self) -> bool:
         return not math.isnan(self.value)
+
+    @property
+    def covariates(self) -> list[str]:
+        """Those that the fit really kept."""
+        found = re.search(r"adjusted for (.*?)(, against |;|$)", self.method)
+        return found[1].split(", ") if found else []
 
     def cell(self, digits: int = 2) -> Cell:
         if not self:

@@ -61,6 +61,9 @@ class Evidence:
             return "Rows"
         return "People" if self.settings["unit"] == "person" else "Photographs"
 
+    def paper_table(self, number: int) -> int | None:
+        return number if self.study else None
+
     def like_paper(self, part: str) -> str:
         return f" Compare the paper's {part}." if self.study else ""
 

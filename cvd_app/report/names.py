@@ -18,6 +18,19 @@ VARIABLES = {
     "photograph": "Photograph",
     "score_per_sd": "Score, per SD",
 }
+IN_PROSE = {
+    "logistic": "logistic regression on the risk factors",
+    "image": "the model of the photograph alone",
+    "clinical": "the clinical model (risk factors alone)",
+    "ensemble": "the ensemble",
+    "multimodal": "the multimodal model (photograph and risk factors)",
+    "pce": "the Pooled Cohort Equations",
+    "clinical_all": "the final clinical model (risk factors alone)",
+    "multimodal_all": "the final multimodal model (photograph and risk factors)",
+    "noninvasive_all": "the non-invasive model (photograph and risk factors, no blood test)",
+    "score2": "SCORE2",
+    "framingham": "the Framingham score",
+}
 DERIVED_MODELS = {
     "ensemble": "the mean of logistic and image",
     "pce": "the 10-year risk by the Pooled Cohort Equations",
@@ -48,6 +61,11 @@ GROUPS = {
 }
 
 
+def short(variable: str) -> str:
+    """Without its unit."""
+    return VARIABLES[variable].split(",")[0] if variable in VARIABLES else variable
+
+
 def split_title(cohort: str, split: str) -> str:
     return f"{cohort}, {SPLITS[split]}" if split in SPLITS else "All rows"
 
@@ -62,4 +80,4 @@ def subgroup_title(subset: str) -> str:
     column, _, value = subset.partition("=")
     if column == "pce":
         return f"PCE: {value.replace('_', ' or ')}"
-    return f"{VARIABLES.get(column, column)}: {value.replace('>=', '≥')}"
+    return f"{short(column)}: {value.replace('>=', '≥')}"

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cvd_app.report.blocks import Cell, absent, interval
-from cvd_app.report.disclosure import WITHHELD, Z
+from cvd_app.report.disclosure import SMALLEST_COUNT, WITHHELD, Z
 
 
 def proportion(part: int, rest: int, *, with_interval: bool) -> Cell:
@@ -49,7 +49,8 @@ def life_table(counts: pd.DataFrame) -> pd.DataFrame:
     alive = np.cumprod(1 - (events + deaths) / exposed_to_both)
     return counts[["years", "at_risk", "events"]].assign(
         survival=survival,
-        ci_low=survival**spread,
+        # While the events are hidden the curve is flat, and the band shows how low it may lie.
+        ci_low=np.where(survival < 1, survival**spread, 1 - (SMALLEST_COUNT - 1) / left[:1]),
         ci_high=survival ** (1 / spread),
         incidence=np.cumsum(np.r_[1, alive][:-1] * events / exposed_to_both),
     )

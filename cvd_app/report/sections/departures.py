@@ -23,7 +23,7 @@ _ALWAYS = (
     "The cohorts and the trained weights are not the paper's.",
     "A photograph is cropped to its field of view and graded by a program; in the paper it was "
     "cropped to its centre, and development photographs were graded by an ophthalmologist.",
-    "Someone who lacks an input is left out only of the models that need it; the paper excluded them.",
+    "Someone who lacks an input is left out only of the models that need it, not of all.",
     "The paper's text gives neither the widths of the layers nor Models 1, 2 and 7 in full. The "
     "widths were chosen, and those models inferred.",
     "Every photograph meets the same sampled networks, so its score does not depend on chance.",
@@ -33,7 +33,7 @@ _ALWAYS = (
     "landmark analysis, SCORE2 and Framingham are additions.",
 )
 # These change how a result is reached or what else is reported, not the paper's results.
-_INCIDENTAL = {"subgroups", "age_bands", "years", "landmark_years", "device", "max_failures"}
+_INCIDENTAL = {"subgroups", "age_bands", "years", "landmark_years", "runtime", "score2_region"}
 
 
 def _shown(value: Any) -> str:

@@ -15,6 +15,11 @@ from cvd_core.catalogue import CONFIDENT_SUBSETS, THRESHOLD
 from cvd_core.results import ALL, CONFIDENT
 
 _CURVES_IN_A_PANEL = 8
+_TESTED_IN_PAPER = {
+    ("clinical", "logistic"),
+    ("multimodal_all", "clinical_all"),
+    ("multimodal_all", "noninvasive_all"),
+}
 Curves = list[tuple[str, str]]
 
 
@@ -38,42 +43,56 @@ def _table_2(evidence: Evidence) -> Table:
             " “Confident” keeps only the stated share of them, whose uncertainty interval excludes "
             f"{THRESHOLD}; these are easier, so their AUROC is not comparable with that of all."
         )
-    return Table("auroc", "Discrimination of present disease", columns, rows, note)
+    return Table(
+        "auroc",
+        "Discrimination of present disease",
+        columns,
+        rows,
+        note,
+        in_paper=evidence.paper_table(2),
+    )
 
 
-def _comparisons(evidence: Evidence) -> Block:
+def _comparisons(evidence: Evidence) -> list[Block]:
     def row(at: Evaluation, model: str, other: str, statistic: str, subset: str) -> Row:
         gap = at.estimate(model, statistic, other, subset)
         labels = [at.label(model, subset), at.label(other, subset)]
         return Row([*labels, count(gap.n), gap.cell(3), gap.p_cell()], at.group)
 
-    rows = []
+    rows, further = [], []
     for at in evidence.evaluations:
-        ordered = list(dict.fromkeys(at.scores + at.models))
-        rows += [row(at, a, b, "auroc_difference", ALL) for a, b in combinations(ordered, 2)]
         first, second = CONFIDENT_SUBSETS
+        for pair in combinations(dict.fromkeys(at.scores + at.models), 2):
+            chosen = pair[0] == at.lead or (at.in_study and pair in _TESTED_IN_PAPER)
+            (rows if chosen else further).append(row(at, *pair, "auroc_difference", ALL))
         if at.has(first, "auroc_difference_unpaired", second, CONFIDENT):
             rows.append(row(at, first, second, "auroc_difference_unpaired", CONFIDENT))
     if not rows:
-        return Gap("There are no pairwise tests, because only one model was evaluated.")
-    return Table(
+        return [Gap("There are no pairwise tests, because they need two evaluated models.")]
+    main = Table(
         "auroc-differences",
         "Pairwise differences in AUROC",
         ["Model", "Minus", evidence.unit_heading, "Difference (95% CI)", "P"],
         rows,
         "Paired DeLong tests on the rows that both models scored. P values are not corrected for "
         "multiple comparisons.",
-        folded=len(rows) > 16,
+        in_paper=evidence.paper_table(2),
     )
+    title = "Further pairwise differences in AUROC"
+    rest = Table("auroc-differences-further", title, main.columns, further, main.note, folded=True)
+    return [main, rest] if further else [main]
 
 
 def _draw_roc(panels: list[tuple[Evaluation, Curves]]) -> Canvas:
     most = max(len(curves) for _, curves in panels)
     figure, all_axes = drawing.panels([at.title for at, _ in panels], lines_below=most, height=2.6)
+    # A curve looks the same in every panel.
+    styles = list(dict.fromkeys(key for _, curves in panels for key in curves))
     for axes, (at, curves) in zip(all_axes, panels, strict=True):
         axes.plot([0, 1], [0, 1], **drawing.GUIDE)
         lines, labels = [], []
-        for index, (model, subset) in enumerate(curves):
+        for model, subset in curves:
+            index = styles.index((model, subset))
             counts = at.rows("roc", model, subset)[["false_positives", "true_positives"]]
             rates = counts.drop_duplicates().to_numpy() / counts.iloc[-1].to_numpy()
             lines += axes.plot([0, *rates[:, 0]], [0, *rates[:, 1]], **drawing.series(index))
@@ -104,7 +123,7 @@ def _roc_panels(at: Evaluation, *, later: bool) -> Iterator[tuple[Evaluation, Cu
 def _roc_figures(evidence: Evidence) -> list[Block]:
     kinds = {
         "roc": ("ROC curves for present disease", 2),
-        "roc-further": ("ROC curves of risk equations, final models and confident subsets", 4),
+        "roc-further": ("ROC curves of further models and confident subsets", 4),
     }
     figures: list[Block] = []
     for name, (title, in_paper) in kinds.items():
@@ -162,7 +181,7 @@ def discrimination(evidence: Evidence) -> Section:
         "Present disease",
         [
             _table_2(evidence),
-            _comparisons(evidence),
+            *_comparisons(evidence),
             *_roc_figures(evidence),
             _at_threshold(evidence),
             *decile_blocks(evidence),

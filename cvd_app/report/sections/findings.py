@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cvd_app.report import names
 from cvd_app.report.blocks import Paragraph, Section, count, decimal
 from cvd_app.report.disclosure import EXPLANATION
 from cvd_app.report.evaluation import Estimate, Evaluation
@@ -18,22 +19,27 @@ def _side(estimate: Estimate, null: float, above: str, below: str, unclear: str)
     return above if estimate.low > null else below if estimate.high < null else unclear
 
 
+def _named(at: Evaluation, model: str) -> str:
+    return names.IN_PROSE[model] if at.is_catalogued(model) else f"“{model}”"
+
+
 def _present(evidence: Evidence, at: Evaluation, model: str) -> Iterator[str]:
     auroc = at.estimate(model, "auroc")
     if not auroc:
-        yield f"There is no AUROC for {model}: {auroc.note}."
+        yield f"There is no AUROC for {_named(at, model)}: {auroc.note}."
         return
     doubt = _side(auroc, 0.5, "", ", which is worse than chance", ", which may be chance")
     yield (
         f"Among {count(auroc.n).text} {evidence.unit_heading.lower()} ({count(auroc.events).text} "
-        f"cases), {model} told cases from controls with an AUROC of {_stated(auroc, 3)}{doubt}."
+        f"cases), {_named(at, model)} told cases from controls with an AUROC of "
+        f"{_stated(auroc, 3)}{doubt}."
     )
     if at.is_equation(model):
         yield "That replicates the paper; the equation is meant for future disease."
     other = at.comparator(model)
     if other and (gap := at.estimate(model, "auroc_difference", other)):
         verdict = _side(gap, 0, "better than", "worse than", "not clearly different from")
-        yield f"That is {verdict} {other}: the difference is {_stated(gap, 3)}."
+        yield f"That is {verdict} {_named(at, other)}: the difference is {_stated(gap, 3)}."
 
 
 def _future(at: Evaluation, model: str) -> Iterator[str]:
@@ -48,7 +54,7 @@ def _future(at: Evaluation, model: str) -> Iterator[str]:
         f"{contrast} was {_stated(ratio)}."
     )
     added = at.estimate(model, "hr_risk_factors", PER_SD)
-    if added and "adjusted for" in added.method:
+    if added and added.covariates:
         yield (
             "After adjustment for the recorded risk factors, the hazard ratio per standard "
             f"deviation was {_stated(added)}."
@@ -56,12 +62,12 @@ def _future(at: Evaluation, model: str) -> Iterator[str]:
 
 
 def _cautions(at: Evaluation, model: str) -> Iterator[str]:
-    if confident := at.estimate(model, "auroc", subset=CONFIDENT):
-        if at.coverage(model).values:
-            yield (
-                f"The model was confident about {at.coverage(model).text} of the rows, where its "
-                f"AUROC was {decimal(confident.value, 3)}."
-            )
+    confident, coverage = at.estimate(model, "auroc", subset=CONFIDENT), at.coverage(model)
+    if confident and coverage.values:
+        yield (
+            f"The model was confident about {coverage.text} of the sample, where its AUROC was "
+            f"{decimal(confident.value, 3)}."
+        )
     level = at.estimate(model, "calibration_intercept")
     if level and (fault := _side(level, 0, "understate", "overstate", "")):
         yield f"As they stand, its scores {fault} the probability of disease."

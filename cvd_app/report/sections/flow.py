@@ -5,10 +5,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from cvd_app.report import drawing
-from cvd_app.report.blocks import count
+from cvd_app.report.blocks import count, difference
 from cvd_app.report.drawing import LINE_HEIGHT, WIDTH, Canvas
 
 _STEPS = {
+    "listed": "Listed",
     "withdrawn": "Withdrew consent",
     "no_record": "No record, or no date of photograph",
     "outside_records": "Photographed outside the period of records",
@@ -16,15 +17,22 @@ _STEPS = {
     "retinal_disease": "Retinal disease",
     "latent_window": "First CVD diagnosis in the latent period",
     "undated_diagnosis": "CVD diagnosis without a date",
+    "unreadable_diagnosis": "A diagnosis that could not be read",
     "reported_cvd": "Reported CVD that records do not show",
 }
 _PADDING, _GAP = 0.1, 0.28
 _EDGE = {"color": drawing.GREY, "linewidth": 0.9}
 
 
-def step_title(step: str) -> str:
-    words = _STEPS.get(step, step.replace("_", " "))
-    return words[:1].upper() + words[1:]
+def with_titles(attrition: pd.DataFrame) -> pd.DataFrame:
+    """A manifest's own reasons are free text, so those that few people share are not quoted."""
+
+    def title(step: str, removed: int) -> str:
+        if step.startswith("filter_"):
+            return f"Filter on {step.removeprefix('filter_')}"
+        return _STEPS.get(step, step if removed > 5 else "Other reasons")
+
+    return attrition.assign(step=list(map(title, attrition["step"], attrition["people_removed"])))
 
 
 def _size(people: int, photographs: int) -> str:
@@ -56,7 +64,7 @@ def _exclusions(axes: Axes, steps: pd.DataFrame, left: float, top: float) -> Non
     )
     axes.add_patch(frame)
     rows = [("Excluded, in this order", "People", "Photographs")] + [
-        (drawing.shorten(step_title(step), 44), count(people).text, count(photographs).text)
+        (drawing.shorten(step, 44), difference(people).text, difference(photographs).text)
         for step, people, photographs in steps[
             ["step", "people_removed", "photographs_removed"]
         ].to_numpy()
@@ -70,7 +78,8 @@ def _exclusions(axes: Axes, steps: pd.DataFrame, left: float, top: float) -> Non
 
 def draw_flow(name: str, attrition: pd.DataFrame, splits: dict[str, list[str]]) -> Canvas:
     """From all that was listed, past the exclusions, to a box of lines for each of `splits`."""
-    first, last, steps = attrition.iloc[0], attrition.iloc[-1], attrition.iloc[1:]
+    first, last = attrition.iloc[0], attrition.iloc[-1]
+    steps = attrition.iloc[1:].groupby("step", sort=False, as_index=False).sum()
     spine, box = 1.6, _height(2)
     excluded_top = 0.1 + box + _GAP / 2
     excluded = _height(len(steps) + 1)

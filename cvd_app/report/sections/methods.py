@@ -1,10 +1,12 @@
 """Methods, written from the settings stored with each result and not from the study file."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from cvd_app.report import names
-from cvd_app.report.blocks import Paragraph, Row, Section, Table
+from cvd_app.report.blocks import Paragraph, Row, Section, Table, count
+from cvd_app.report.disclosure import rounded
 from cvd_app.report.evidence import Evidence, StudyRecord
 from cvd_core import storage
 from cvd_core.catalogue import THRESHOLD
@@ -56,6 +58,10 @@ def _cohort(name: str, built: Provenance) -> Iterator[str]:
     if cohort["filters"]:
         # Not the values, which may be identifiers.
         yield f"It was filtered on {listed(dict.fromkeys(f['column'] for f in cohort['filters']))}."
+    if bad_cells := sum(built.facts.get("bad_cells", {}).values()):
+        yield f"Unusable cells in its files: {count(rounded(bad_cells)).text}."
+    # A note with a digit names a file, and a file's name may hold an identifier.
+    yield from (note for note in built.facts.get("notes", []) if not re.search(r"\d", note))
     if cohort["role"] == "development":
         share, seed = built.settings["definitions"]["internal_fraction"], built.settings["seed"]
         unless = "Unless the manifest gave a split, a" if cohort["format"] == "manifest" else "A"
@@ -85,7 +91,7 @@ def _definitions(rules: dict[str, Any]) -> Iterator[str]:
         "follow-up or the end of records."
     )
     if rules["old_event_censors"]:
-        yield f"A first code that only tells of an older event ({codes(rules['old_event'])}) censored."
+        yield f"A first code for an older event ({codes(rules['old_event'])}) was censored."
 
 
 def _training(index: ModelIndex) -> Iterator[str]:
@@ -105,7 +111,7 @@ def _training(index: ModelIndex) -> Iterator[str]:
             yield "Training photographs were randomly flipped, rotated, zoomed and brightened."
     if shape.clinical_widths:
         yield f"Risk factors passed through dense layers of {listed(shape.clinical_widths)} units."
-    yield f"The head had layers of {listed(shape.fusion_widths)} units, with dropout {shape.dropout:g}."
+    yield f"The head had {listed(shape.fusion_widths)} units, and dropout {shape.dropout:g}."
     if "epochs" in used:
         patience = used.get("patience")
         stop = (
@@ -135,8 +141,8 @@ def _scoring(evidence: Evidence, study: StudyRecord) -> Iterator[str]:
         yield (
             "The risk factors were sex, age, systolic blood pressure, total and HDL cholesterol, "
             "diabetes and hypertension; a model of five leaves out the cholesterols. Controls were "
-            "undersampled to match the cases for training. No model was evaluated on people it had "
-            "learnt from."
+            "undersampled to match the cases for training. Splits that a model is recorded to have "
+            "learnt from, and copies of their photographs, were left out of its evaluation."
         )
     if any(model.index.architecture.dropout for model in study.models.values()):
         yield (
@@ -149,6 +155,9 @@ def _scoring(evidence: Evidence, study: StudyRecord) -> Iterator[str]:
     for model, description in names.DERIVED_MODELS.items():
         if model in evidence.analysis.facts["models"] and model not in study.models:
             yield f"Model {model} is {description}."
+    if "score2" in evidence.analysis.facts["models"]:
+        region = str(scored[0].settings["scoring"]["score2_region"]).replace("_", " ")
+        yield f"SCORE2 was calibrated to the {region}-risk region."
 
 
 def _statistics(evidence: Evidence) -> Iterator[str]:
@@ -170,7 +179,7 @@ def _statistics(evidence: Evidence) -> Iterator[str]:
     yield (
         f"AUROC intervals are percentiles of {used['resamples']:,} bootstrap samples of people "
         f"(seed {evidence.analysis.settings['seed']}), and AUROCs were compared by DeLong's test. "
-        "Deciles and the 20/60/20 risk groups were cut at exact quantiles of each sample, with ties "
+        "Deciles and the 20/60/20 risk groups were cut at each sample's exact quantiles, with ties "
         "kept together. Cox models used Efron's method for ties and censored competing events. "
         "Missing values were not imputed. Intervals are 95% and P values two-sided."
     )

@@ -41,16 +41,12 @@ def _draw_importance(panels: Curves) -> Canvas:
     height = 0.22 * max(map(len, panels.values()))
     figure, all_axes = drawing.panels(list(panels), left=1.55, height=height)
     for axes, rows in zip(all_axes, panels.values(), strict=True):
-        labels = [drawing.shorten(_feature(name).split(",")[0], 24) for name in rows["feature"]]
+        labels = [drawing.shorten(names.short(name), 24) for name in rows["feature"]]
         axes.barh(range(len(rows)), rows["mean_abs_shapley"], color=drawing.BLUE, tick_label=labels)
         axes.invert_yaxis()
         axes.set_xlabel("Mean absolute Shapley value")
         axes.xaxis.set_major_locator(MaxNLocator(4))
     return figure
-
-
-def _feature(name: str) -> str:
-    return names.VARIABLES.get(name, name)
 
 
 def _importance(study: StudyRecord) -> list[Block]:
@@ -63,7 +59,7 @@ def _importance(study: StudyRecord) -> list[Block]:
     if not panels:
         return [Gap("There is no Shapley importance, because too few people could be explained.")]
     rows = [
-        Row([_feature(feature), interval(value, digits=4), count(n)], title)
+        Row([names.short(feature), interval(value, digits=4), count(n)], title)
         for title, part in panels.items()
         for feature, value, n in part[["feature", "mean_abs_shapley", "n"]].to_numpy()
     ]

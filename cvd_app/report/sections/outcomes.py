@@ -106,17 +106,18 @@ def _table_3(evidence: Evidence, at: Evaluation, contrasts: list[Contrast]) -> T
     ]
     columns = ["Group", evidence.unit_heading, "Events", f"Incidence by year {years:g}"]
     columns += ["Crude HR (95% CI)", "Adjusted HR (95% CI)"]
-    methods = (c.estimate("hr_adjusted", GROUPINGS[c.grouping][-1]).method for c in contrasts)
+    fits = (c.estimate("hr_adjusted", GROUPINGS[c.grouping][-1]) for c in contrasts)
     adjusted = "Adjusted: for age and sex."
-    if not all("adjusted for age, male" in method for method in methods):
+    if not all({"age", "male"} <= set(fit.covariates) for fit in fits):
         adjusted = "Adjusted: for age and sex only as far as these are recorded and vary."
     note = (
         f"HR: hazard ratio from a Cox model. {adjusted} Incidence is cumulative (Aalen-Johansen), "
         "allows for competing events and is recomputed from rounded counts."
-        + evidence.like_paper("Table 3")
     )
     title = at.captioned("Future events by risk group")
-    return Table(at.file_name("hazard-ratios"), title, columns, rows, note)
+    return Table(
+        at.file_name("hazard-ratios"), title, columns, rows, note, in_paper=evidence.paper_table(3)
+    )
 
 
 def _forest(at: Evaluation, contrasts: list[Contrast]) -> list[Figure]:
@@ -161,6 +162,7 @@ def _added_value(evidence: Evidence, followed: list[Evaluation]) -> Table:
                 model,
                 at.estimate(model, "harrell_c").cell(3),
                 at.estimate(model, "hr", PER_SD).cell(),
+                count(at.estimate(model, "hr_risk_factors", PER_SD).n),
                 at.estimate(model, "hr_risk_factors", PER_SD).cell(),
                 at.estimate(model, "hr_risk_factors", PER_SD, LANDMARK).cell(),
             ],
@@ -169,17 +171,25 @@ def _added_value(evidence: Evidence, followed: list[Evaluation]) -> Table:
         for at in followed
         for model in at.models
     ]
-    methods = {
-        at.estimate(m, "hr_risk_factors", PER_SD).method for at in followed for m in at.models
-    }
+    landmark = evidence.settings["landmark_years"]
+    fits = (at.estimate(m, "hr_risk_factors", PER_SD) for at in followed for m in at.models)
+    adjustments = {", ".join(map(names.short, fit.covariates)) for fit in fits if fit.covariates}
     return Table(
         "added-value",
         "What each score adds to the risk factors",
-        ["Model", "Harrell's C (95% CI)", "Crude HR", "Adjusted HR", "Adjusted HR, landmark"],
+        [
+            "Model",
+            "Harrell's C (95% CI)",
+            "Crude HR",
+            "Complete",
+            "Adjusted HR",
+            "Adjusted HR, landmark",
+        ],
         rows,
-        "Hazard ratios are per standard deviation of the score, with 95% intervals. The landmark "
-        f"analysis leaves out the first {evidence.settings['landmark_years']:g} years, when an event may be "
-        f"disease that was already there. Adjusted model: {'; or '.join(sorted(methods))}.",
+        "Hazard ratios are per standard deviation of the score, with 95% intervals. Adjusted ones "
+        f"use only the “complete” {evidence.unit_heading.lower()}, with every covariate. The landmark "
+        f"analysis leaves out the first {landmark:g} years, when an event may be disease that was "
+        f"already there. Adjusted for: {'; or '.join(sorted(adjustments)) or 'nothing'}.",
     )
 
 
@@ -224,7 +234,7 @@ def _why_unfollowed(evidence: Evidence, at: Evaluation) -> str:
     if evidence.study and (
         why := evidence.study.cohorts[at.cohort].built.facts.get("no_follow_up")
     ):
-        return f"There is no follow-up: {why}"
+        return why
     return "Nobody, or almost nobody, who has a score was followed up."
 
 

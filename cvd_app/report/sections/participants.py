@@ -8,10 +8,21 @@ from typing import Any
 import pandas as pd
 
 from cvd_app.report import names
-from cvd_app.report.blocks import Block, Cell, Figure, Gap, Row, Section, Table, absent, count
+from cvd_app.report.blocks import (
+    Block,
+    Cell,
+    Figure,
+    Gap,
+    Row,
+    Section,
+    Table,
+    absent,
+    count,
+    difference,
+)
 from cvd_app.report.evidence import CohortRecord, Evidence
 from cvd_app.report.ratios import percentage
-from cvd_app.report.sections.flow import draw_flow, step_title
+from cvd_app.report.sections.flow import draw_flow, with_titles
 
 _DIGITS = {"age": 1, "sbp_mmhg": 1, "cholesterol_mmol_l": 2, "hdl_mmol_l": 2}
 _YES_OR_NO = ("diabetes", "hypertension", "smoker", "bp_treated")
@@ -46,11 +57,12 @@ class Group:
         return _count_of(self.count(variable, level), self.count(variable))
 
     def missing(self, variable: str) -> Cell:
-        return _count_of(self.count("people") - self.count(variable), self.count("people"))
+        lacking = self.count("people") - self.count(variable)
+        return _count_of(lacking, self.count("people")) if lacking > 5 else difference(lacking)
 
     def ungradable(self) -> Cell:
-        fact = self.facts.get(("ungradable", ""))
-        return _count_of(fact["count"], fact["n"]) if fact else absent("no photograph was read")
+        fact = self.facts["ungradable", ""]
+        return _count_of(fact["count"], fact["n"])
 
 
 def _count_of(part: int, whole: int) -> Cell:
@@ -91,26 +103,30 @@ def _table_1(name: str, groups: list[Group], baseline: pd.DataFrame) -> Table:
         ["Characteristic", *(group.heading for group in groups)],
         list(_characteristics(groups, baseline)),
         "Mean (SD), or people (% of those with a value), at each person's first analysed "
-        "photograph. Development is described before its controls are undersampled. Rare "
-        "ethnicities are not named. Compare the paper's Table 1.",
+        "photograph. Rare ethnicities are not named."
+        + " Development is described before its controls are undersampled."
+        * any(group.split == "development" for group in groups),
+        in_paper=1,
     )
 
 
-def _missingness(name: str, groups: list[Group]) -> Table:
+def _missingness(name: str, groups: list[Group], *, graded: bool) -> Table:
     rows = [Row([names.VARIABLES[v], *(g.missing(v) for g in groups)]) for v in _VARIABLES]
-    rows.append(Row(["Any ungradable photograph", *(group.ungradable() for group in groups)]))
+    if graded:
+        rows.append(Row(["Any ungradable photograph", *(g.ungradable() for g in groups)]))
     return Table(
         f"missing-{name}",
         f"Missing values and ungradable photographs: {name}",
         ["Variable", *(group.heading for group in groups)],
         rows,
         "People (%). Someone who lacks an input is left out only of the models that need it. If "
-        "cases are ungradable more often than controls, image models are judged on healthier people.",
+        "cases are ungradable more often than controls, leaving them out may bias the results.",
         folded=True,
     )
 
 
 def _flow(name: str, cohort: CohortRecord, groups: list[Group]) -> list[Block]:
+    attrition = with_titles(cohort.attrition)
     splits: dict[str, list[str]] = {}
     for group in groups:
         people, photographs = (count(group.count(what)).text for what in ("people", "photographs"))
@@ -122,10 +138,10 @@ def _flow(name: str, cohort: CohortRecord, groups: list[Group]) -> list[Block]:
         "A person is excluded when their last photograph is. The lowest boxes count the people "
         "analysed, and all eligible photographs with that label. Each exclusion is the difference "
         "of two rounded counts.",
-        partial(draw_flow, name, cohort.attrition, splits),
+        partial(draw_flow, name, attrition, splits),
     )
     rows = [
-        Row([step_title(step), count(people), count(photographs)])
+        Row([step, count(people), count(photographs)])
         for step, people, photographs in cohort.attrition[
             ["step", "people", "photographs"]
         ].to_numpy()
@@ -175,12 +191,13 @@ def participants(evidence: Evidence) -> Section:
         gap = Gap("A flow diagram and baseline characteristics need a study's cohorts.")
         return Section("Participants", [*_analysed(evidence), gap])
     blocks: list[Block] = []
+    graded = any(model.index.architecture.backbone for model in evidence.study.models.values())
     for name, cohort in evidence.study.cohorts.items():
         baseline = evidence.tables["baseline"][evidence.tables["baseline"]["cohort"] == name]
         groups = _groups(baseline)
         blocks += _flow(name, cohort, groups)
         if groups:
-            blocks += [_table_1(name, groups, baseline), _missingness(name, groups)]
+            blocks += [_table_1(name, groups, baseline), _missingness(name, groups, graded=graded)]
         else:
             blocks.append(Gap(f"{name} has no baseline table, because nobody in it has a label."))
     blocks += [*_analysed(evidence), *_unscored(evidence.study.cohorts)]

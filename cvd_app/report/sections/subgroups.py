@@ -40,7 +40,7 @@ def _subgroup_blocks(evidence: Evidence) -> list[Block]:
         "subgroups",
         "AUROC for present disease by subgroup",
         "With bootstrap 95% intervals; the dotted line is chance. The table below also lists "
-        "subgroups that are not drawn. Within an age band, age no longer helps to tell cases apart.",
+        "subgroups that are not drawn. Expect less within an age band, where age helps little.",
         partial(forest, entries, "AUROC", ratio=False),
     )
     table = Table(

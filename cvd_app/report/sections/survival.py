@@ -98,8 +98,9 @@ def survival_figures(evidence: Evidence, at: Evaluation) -> list[Figure]:
     caption = (
         "Low and high are the bottom and top fifths of the scores; positive is a score of "
         f"{THRESHOLD} or more. Kaplan-Meier curves and 95% bands are recomputed from rounded "
-        "counts, so they move in steps of five events, stay flat while a group has had fewer than "
-        "eight, and end when fewer than eight remain. Competing events censor."
+        "counts, so they move in steps of five events. They stay flat, above a band for the hidden "
+        "events, until a group has had eight, and end when fewer than eight remain. Competing "
+        "events censor."
         + " Bands and tests are not clustered by person." * at.clustered
         + evidence.like_paper("Fig. 5")
     )

@@ -1,0 +1,151 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from lifelines import AalenJohansenFitter, KaplanMeierFitter
+from scipy.stats import binomtest
+from scipy.stats.contingency import odds_ratio
+
+from cvd_app.report import disclosure, ratios
+from cvd_app.report.disclosure import WITHHELD, protect, rounded
+from cvd_core.results import TABLES, load_results
+from tests.report.studies import RARE
+
+KEY = {"cohort": "scores", "split": "all", "model": "m", "subset": "all"}
+
+
+@pytest.fixture(scope="module")
+def results(scores_report):
+    return load_results(str(scores_report))
+
+
+def test_small_counts_are_hidden_and_the_rest_go_to_the_nearest_five():
+    assert rounded(np.arange(19)).tolist() == [0] * 8 + [10] * 5 + [15] * 5 + [20]
+
+
+@given(st.lists(st.integers(0, 60), min_size=1, max_size=6), st.integers(1, 4))
+def test_no_total_and_parts_single_out_a_small_count(others, small):
+    """Some other value of the small part, with others to suit, gives the very same table."""
+    lowest = sum(max(rounded(n) - 2, 0) for n in others)
+    highest = sum(rounded(n) + 2 if rounded(n) else 7 for n in others)
+    shown_total = rounded(sum(others) + small)
+    possible = {
+        part
+        for part in range(8)
+        for rest in range(lowest, highest + 1)
+        if rounded(part + rest) == shown_total
+    }
+    assert possible > {small}
+
+
+def test_every_count_that_reaches_the_report_is_a_multiple_of_five(results):
+    for name, table in protect(results).items():
+        counts = table.select_dtypes("integer").drop(
+            columns=["lowest", "highest", "label"], errors="ignore"
+        )
+        assert ((counts % 5 == 0) & (counts != 5)).all(axis=None), name
+
+
+def test_ratios_and_curves_of_exact_counts_do_not_reach_the_report(results):
+    safe = protect(results)
+    exact = {"sensitivity", "ppv", "accuracy", "survival", "cumulative_incidence"}
+    assert exact <= set(results.estimates["statistic"])
+    assert not exact & set(safe["estimates"]["statistic"])
+    for name in ("confusion", "roc", "survival", "decision", "groups"):
+        stored = {field.name for field in TABLES[name] if field.type == pa.float64()}
+        assert stored & set(safe[name]) <= {"years", "threshold"}
+
+
+@pytest.mark.parametrize(("fewest", "is_shown"), [(1, False), (4, False), (5, True)])
+def test_an_estimate_that_rests_on_few_people_is_withheld(results, fewest, is_shown):
+    ratio = results.estimates.query("statistic == 'hr' and term == 'high'").head(1)
+    shown = protect(replace(results, estimates=ratio.assign(fewest_people=fewest)))["estimates"]
+    assert shown[["estimate", "ci_low", "ci_high", "p_value"]].notna().eq(is_shown).all(axis=None)
+    assert (shown["note"].item() == WITHHELD) != is_shown
+
+
+def test_a_rare_value_does_not_name_a_subgroup(results):
+    assert f"ethnicity={RARE}" in set(results.estimates["subset"])
+    assert f"ethnicity={RARE}" not in set(protect(results)["estimates"]["subset"])
+
+
+def _odds(results, cases, fewest=9, clustered=()):
+    deciles = pd.DataFrame({"decile": range(1, 11), "cases": cases, "controls": 50}).assign(
+        **KEY, fewest_people=fewest, mean_score=0.5, mean_corrected=0.1
+    )
+    provenance = results.provenance.with_facts(clustered=list(clustered))
+    return protect(replace(results, deciles=deciles, provenance=provenance))["odds"]
+
+
+def test_deciles_with_few_cases_are_pooled_and_leave_no_small_remainder(results):
+    odds = _odds(results, [1, 0, 4, 5, 2, 9, 10, 20, 30, 3])
+    bands = [[1, 3], [4, 4], [5, 6], [7, 7], [8, 8], [9, 10]]
+    assert odds[["lowest", "highest"]].to_numpy().tolist() == bands
+    expected = odds_ratio([[33, 100], [5, 150]], kind="sample")
+    assert odds[["estimate", "ci_low", "ci_high"]].iloc[-1].tolist() == pytest.approx(
+        [expected.statistic, *expected.confidence_interval()]
+    )
+
+
+def test_many_photographs_of_few_people_do_not_make_a_decile_large(results):
+    odds = _odds(results, [8] * 10, fewest=[2, 4] + [5] * 8, clustered=["scores/all"])
+    assert odds.loc[0, "highest"] == 3
+
+
+def test_what_a_step_removed_tells_no_more_than_the_rounded_counts():
+    def shown(left):
+        steps = pd.DataFrame({"step": ["listed", "a", "b"], "people": left, "photographs": left})
+        return disclosure.protect_attrition(steps)
+
+    pd.testing.assert_frame_equal(shown([103, 102, 101]), shown([107, 98, 98]))
+
+
+@given(st.integers(2, 400), st.integers(2, 400))
+def test_a_proportion_has_wilsons_interval(part, rest):
+    expected = binomtest(5 * part, 5 * (part + rest))
+    cell = ratios.proportion(5 * part, 5 * rest, with_interval=True)
+    limits = expected.proportion_ci(method="wilson")
+    assert list(cell.values.values()) == pytest.approx([expected.statistic, *limits], abs=0.00501)
+
+
+def test_a_proportion_with_a_hidden_part_is_not_shown_as_all_or_none():
+    assert ratios.proportion(100, 0, with_interval=True).reason == WITHHELD
+    assert ratios.proportion(0, 100, with_interval=True).reason == WITHHELD
+
+
+def test_curves_from_rounded_counts_stay_close_to_the_exact_ones():
+    random, grid = np.random.default_rng(0), np.arange(81) / 10
+    ends = [random.uniform(0, 14, 3000), random.exponential(20, 3000), random.exponential(25, 3000)]
+    time, outcome = np.min(ends, axis=0), np.argmin(ends, axis=0)
+    counts = {
+        "at_risk": [(time >= t).sum() for t in grid],
+        "events": [((time <= t) & (outcome == 1)).sum() for t in grid],
+        "competing": [((time <= t) & (outcome == 2)).sum() for t in grid],
+    }
+    curve = ratios.life_table(rounded(pd.DataFrame(counts)).assign(years=grid))
+    exact = KaplanMeierFitter().fit(time, outcome == 1, timeline=grid)
+    incidence = AalenJohansenFitter(calculate_variance=False).fit(time, outcome, 1).predict(grid)
+    assert curve["survival"].to_numpy() == pytest.approx(exact.predict(grid), abs=0.003)
+    assert curve["incidence"].to_numpy() == pytest.approx(incidence, abs=0.003)
+    limits = curve[["ci_low", "ci_high"]].to_numpy()
+    assert limits == pytest.approx(exact.confidence_interval_.to_numpy(), abs=0.004)
+
+
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 2)), min_size=1, max_size=80))
+def test_a_curve_from_rounded_counts_is_still_a_survival_curve(people):
+    time, outcome = np.array(people).T
+    counts = pd.DataFrame(
+        [
+            [(time >= t).sum(), *(((time <= t) & (outcome == kind)).sum() for kind in (1, 2))]
+            for t in range(7)
+        ],
+        columns=["at_risk", "events", "competing"],
+    )
+    curve = ratios.life_table(rounded(counts).assign(years=range(7)))
+    assert curve["survival"].is_monotonic_decreasing
+    assert curve[["survival", "ci_low", "ci_high", "incidence"]].stack().between(0, 1).all()
+    assert (curve["ci_low"] <= curve["survival"]).all()

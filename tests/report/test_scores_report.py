@@ -1,0 +1,107 @@
+import html
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+from cvd_app.report.build import write_scores_report
+from cvd_core.errors import InputError
+from tests.analysis.helpers import two_eyes
+from tests.report.conftest import store_analysis
+from tests.report.studies import FORMULA, MARKUP, simulate_people
+
+
+def test_the_auroc_is_that_of_the_scores(scores_report):
+    people = simulate_people(903, seed=2)
+    expected = [
+        round(roc_auc_score(people["label"], people[m]), 3) for m in ("multimodal", "clinical")
+    ]
+    table = pd.read_csv(scores_report / "report/auroc.csv")
+    assert table["AUROC"].tolist() == expected
+    assert table["Rows"].tolist() == [905, 905]
+    assert f"AUROC of {expected[0]:.3f} (95% CI" in (scores_report / "report.html").read_text()
+
+
+def test_names_stay_text_in_the_csv_files(scores_report):
+    assert pd.read_csv(scores_report / "report/auroc.csv")["Model"].tolist() == [
+        MARKUP,
+        f"'{FORMULA}",
+    ]
+    for path in (scores_report / "report").glob("*.csv"):
+        cells = pd.read_csv(path, dtype=str, header=None).stack()
+        assert not cells[pd.to_numeric(cells, errors="coerce").isna()].str.match("[=+@-]").any()
+
+
+def test_each_figure_is_saved_as_svg_and_as_png_at_300_dpi(scores_report):
+    drawings = list((scores_report / "report").glob("*.svg"))
+    assert len(drawings) == (scores_report / "report.html").read_text().count("<figure>") == 8
+    for svg in drawings:
+        assert ElementTree.parse(svg).getroot().tag.endswith("svg")
+        with Image.open(svg.with_suffix(".png")) as png:
+            assert png.info["dpi"] == pytest.approx((300, 300), abs=0.01)
+            assert png.width == 2160
+
+
+def test_an_unchanged_report_is_kept_and_one_that_lost_a_file_is_mended(scores_report, tmp_path):
+    moved = Path(shutil.copytree(scores_report, tmp_path / "moved"))
+    page = moved / "report.html"
+    written, before = page.stat().st_mtime_ns, page.read_bytes()
+    write_scores_report(str(moved))
+    assert page.stat().st_mtime_ns == written
+
+    (moved / "report/roc.png").unlink()
+    check = (
+        "import sys; from cvd_app.report.build import write_scores_report as write; "
+        "write(sys.argv[1]); assert not {'pyspark', 'ray', 'tensorflow'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", check, moved], check=True)
+    assert (moved / "report/roc.png").exists()
+    assert page.read_bytes() == before
+
+
+def test_a_new_analysis_removes_old_figures_but_not_the_users_files(scores_report, tmp_path):
+    folder = Path(shutil.copytree(scores_report, tmp_path / "again"))
+    (folder / "report/mine.csv").write_text("kept")
+    write_scores_report(store_analysis(two_eyes(5), ["a"], folder))
+    assert not list((folder / "report").glob("*.svg"))
+    assert (folder / "report/mine.csv").exists()
+
+
+def test_a_folder_without_an_analysis_is_refused(tmp_path):
+    with pytest.raises(InputError, match="cvd analyze"):
+        write_scores_report(str(tmp_path))
+
+
+PEOPLE = two_eyes(150)
+
+
+@pytest.mark.parametrize(
+    ("rows", "explanation"),
+    [
+        (PEOPLE.drop(columns=["time_years", "event"]), "who has a score was followed up"),
+        (PEOPLE[PEOPLE["label"] == 0], "There are no ROC curves: "),
+        (PEOPLE.assign(a=PEOPLE["a"] * 40 - 9), "the scores are not probabilities"),
+        (PEOPLE.assign(a=0.5, event=PEOPLE["event"] * 0), "too few events to draw"),
+        (
+            PEOPLE.assign(a=1 - PEOPLE["a"], time_years=PEOPLE["time_years"] / 50),
+            "worse than chance",
+        ),
+        (
+            PEOPLE.assign(label=np.arange(300) < 4).head(12),
+            "withheld, because it rests on very few",
+        ),
+    ],
+    ids=["no follow-up", "no cases", "not probabilities", "no events", "reversed", "tiny"],
+)
+def test_a_part_without_data_says_why(rows, explanation, tmp_path):
+    page = Path(write_scores_report(store_analysis(rows, ["a"], tmp_path)))
+    text = html.unescape(page.read_text())
+    assert explanation in text
+    assert not {"nan", "None", "inf"} & set(text.replace("<", " ").replace(">", " ").split())
