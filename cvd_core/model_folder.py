@@ -237,8 +237,11 @@ def may_evaluate(
 
 
 def _same_division(then: CohortSplit, now: CohortSplit) -> bool:
-    """Whether everyone who is held out now was held out then, or had not yet arrived."""
-    if INTERNAL in now.people and then.people.get(INTERNAL) == now.people[INTERNAL]:
+    """Whether everyone who is held out now was held out then, or had not yet arrived.
+
+    It is enough that one of the two splits still has exactly the same people.
+    """
+    if then.people.items() & now.people.items():
         return True
     same_hash = (then.seed, then.internal_fraction) == (now.seed, now.internal_fraction)
     return then.seeded and now.seeded and same_hash

@@ -53,7 +53,7 @@ class TrainingSettings(Section):
     )
     workers: int = Field(1, ge=1, description="Ray Train workers. They share every step.")
     device: Literal["auto", "cpu", "gpu"] = Field(
-        "auto", description="auto takes GPUs if the cluster has one for each worker."
+        "auto", description="auto takes one GPU for each worker if Ray has any."
     )
     mixed_precision: bool = Field(True, description="Compute the backbone in float16 on a GPU.")
     max_failures: int = Field(3, ge=0, description="Restarts after a worker dies.")
@@ -62,6 +62,11 @@ class TrainingSettings(Section):
     def init_file(self) -> str | None:
         named = self.init in _NAMED_STARTS or self.init.startswith(HUB_PREFIX)
         return None if named else self.init
+
+    def for_pretraining(self) -> Self:
+        """The autoencoder's recipe. The paper gives none, and plain SGD barely moves a U-Net."""
+        recipe = {"optimizer": "adam", "learning_rate": 0.001, "momentum": 0.0, "patience": None}
+        return self.model_copy(update=recipe | {"epochs": self.pretraining_epochs or self.epochs})
 
     @field_validator("init")
     @classmethod

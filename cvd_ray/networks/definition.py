@@ -66,9 +66,9 @@ class Head(keras.Layer):
                 used += layer.units
         return ops.squeeze(self.logit(x), axis=-1)
 
-    def parts(self) -> list[keras.Layer]:
+    def named_variables(self) -> dict[str, keras.Variable]:
         standardisers = [self.standardise[name] for name in self.input_widths]
-        return [*standardisers, *self.clinical, *self.fusion, self.logit]
+        return _by_name("head", [*standardisers, *self.clinical, *self.fusion, self.logit])
 
 
 class Network:
@@ -102,7 +102,7 @@ class Network:
     def variables(self) -> dict[str, keras.Variable]:
         """Every weight, under the name that it has in a weights file."""
         backbone = backbone_variables(self.backbone) if self.backbone else {}
-        return backbone | _by_name("head", self.head.parts())
+        return backbone | self.head.named_variables()
 
 
 def backbone_variables(backbone: keras.Model) -> dict[str, keras.Variable]:

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
@@ -29,7 +29,7 @@ def save_network(
     folder: str,
     name: str,
     *,
-    documents: Mapping[str, bytes] = {},
+    documents: Callable[[ModelIndex], Mapping[str, bytes]] = lambda index: {},
     backbone_export: Mapping[str, bytes] | None = None,
     **facts: Any,
 ) -> ModelIndex:
@@ -55,7 +55,7 @@ def save_network(
         seed=network.seed,
         **facts,
     )
-    return model_folder.publish(folder, index, files, documents)
+    return model_folder.publish(folder, index, files, documents(index))
 
 
 def load_network(folder: str) -> Network:

@@ -1,0 +1,36 @@
+"""The weights that are computed from the training rows rather than found by descent."""
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
+from cvd_ray.networks.definition import Network
+from cvd_ray.training.examples import Examples
+
+_ROWS_AT_ONCE = 4096
+# A channel that is almost always silent would otherwise have its rounding errors magnified.
+_VARIANCE_FLOOR = 0.01
+# Too weak to move an estimate, yet it keeps one finite when the classes are separable.
+_INVERSE_PENALTY = 1e4
+
+
+def learn_normalisation(network: Network, training: Examples, features: np.ndarray | None) -> None:
+    """Standardise risk factors and frozen features. A backbone in training has its BatchNorm."""
+    if training.risk_factors is not None:
+        scaler = StandardScaler().fit(training.risk_factors.astype(np.float64))
+        network.head.standardise["risk_factors"].set_weights([scaler.mean_, scaler.scale_])
+    if training.feature_rows is not None and features is not None:
+        scaler = StandardScaler()
+        for first in range(0, len(training), _ROWS_AT_ONCE):
+            rows = training.feature_rows[first : first + _ROWS_AT_ONCE]
+            scaler.partial_fit(features[rows].astype(np.float64))
+        scale = np.sqrt(scaler.var_ + _VARIANCE_FLOOR * (scaler.var_.mean() or 1))
+        network.head.standardise["features"].set_weights([scaler.mean_, scale])
+
+
+def fit_logistic(network: Network, training: Examples) -> None:
+    """By maximum likelihood: a baseline that had not converged would flatter the networks."""
+    inputs = np.array(network.head.standardise["risk_factors"](training.risk_factors), np.float64)
+    fit = LogisticRegression(C=_INVERSE_PENALTY, tol=1e-8, max_iter=1000)
+    fit.fit(inputs, training.labels)
+    network.head.logit.set_weights([fit.coef_.T, fit.intercept_])

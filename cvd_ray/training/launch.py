@@ -1,0 +1,119 @@
+"""Starting the one Ray Train run that trains every model."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+import ray.train
+
+from cvd_core import storage
+from cvd_core.errors import CvdError, InputError
+from cvd_core.settings.training import TrainingSettings
+from cvd_ray.training.examples import Run
+from cvd_ray.training.news import relaying
+
+# A small batch gains nothing from more.
+_MOST_CORES = 16
+# Ray waits a minute for workers on each attempt.
+_ATTEMPTS_TO_PLACE = 5
+
+
+@dataclass(frozen=True)
+class Placement:
+    workers: int
+    cores: int
+    """For each worker."""
+    use_gpu: bool
+
+
+def place_workers(settings: TrainingSettings, nodes: list[dict[str, float]]) -> Placement:
+    """Share out the nodes' resources, or refuse at once what Ray would wait for for ever."""
+    workers = settings.workers
+    gpus = int(sum(node.get("GPU", 0) for node in nodes))
+    use_gpu = settings.device == "gpu" or (settings.device == "auto" and gpus > 0)
+
+    def room(cores: int) -> int:
+        return sum(
+            int(min(node.get("CPU", 0) // cores, node.get("GPU", 0) if use_gpu else workers))
+            for node in nodes
+        )
+
+    fitting = [cores for cores in range(1, _MOST_CORES + 1) if room(cores) >= workers]
+    if not fitting:
+        cpus = int(sum(node.get("CPU", 0) for node in nodes))
+        raise InputError(
+            f"training.workers is {workers} and each needs a {'GPU and a ' * use_gpu}CPU core, but "
+            f"Ray has {cpus} cores and {gpus} GPUs. Change training.workers or training.device."
+        )
+    return Placement(workers, fitting[-1], use_gpu)
+
+
+def place_on_cluster(settings: TrainingSettings) -> Placement:
+    return place_workers(settings, [node["Resources"] for node in ray.nodes() if node["Alive"]])
+
+
+def launch(run: Run, placement: Placement, checkpoints: str) -> None:
+    """Do the run's work, going on from the last checkpoint in the folder `checkpoints`."""
+    # A worker waits at each checkpoint until it is polled, by default for up to two seconds.
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")
+    filesystem, path = storage.arrow_filesystem(storage.parent(checkpoints))
+    # Cores that another job holds are shared with it rather than waited for.
+    free = max(1, int(ray.available_resources().get("CPU", 0)) // placement.workers)
+    resources = {"CPU": min(placement.cores, free), "GPU": int(placement.use_gpu)}
+    with relaying() as news:
+        device = "GPU" if placement.use_gpu else "CPU"
+        news.begin(f"Starting {placement.workers} {device} worker{'s' * (placement.workers > 1)}")
+        from ray.train.tensorflow import TensorflowTrainer
+
+        trainer = TensorflowTrainer(
+            _train_on_worker,
+            train_loop_config={"run": run, "news": news, "threads": placement.cores},
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=placement.workers,
+                use_gpu=placement.use_gpu,
+                resources_per_worker=resources,
+            ),
+            run_config=ray.train.RunConfig(
+                name=storage.name(checkpoints),
+                storage_path=path,
+                storage_filesystem=filesystem,
+                checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
+                failure_config=ray.train.FailureConfig(
+                    max_failures=run.settings.max_failures,
+                    controller_failure_limit=_ATTEMPTS_TO_PLACE - 1,
+                ),
+            ),
+        )
+        try:
+            with _interruptible():
+                trainer.fit()
+        except (ray.train.TrainingFailedError, ray.exceptions.RayError) as error:
+            raise CvdError(
+                f"Training failed: {str(error).strip().splitlines()[-1]}\nFinished models are "
+                f"intact. Run again to resume, or delete {checkpoints} to begin this model afresh."
+            ) from error
+    storage.delete_folder(checkpoints)
+
+
+def _train_on_worker(config: dict[str, Any]) -> None:
+    from cvd_ray.training.worker import train
+
+    train(**config)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ray Train keeps Ctrl-C for itself afterwards, and answers it by exiting with success."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, handler)
