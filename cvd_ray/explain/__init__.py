@@ -1,0 +1,1 @@
+"""Why a model gave a score: Shapley values and Grad-CAM."""

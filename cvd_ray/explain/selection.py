@@ -1,0 +1,49 @@
+"""Which of a cohort's scored photographs are explained."""
+
+from collections.abc import Collection
+
+import pandas as pd
+
+from cvd_core.catalogue import THRESHOLD
+from cvd_core.explanations import CHOSEN, OUTCOMES
+from cvd_core.settings.explanations import ExplanationSettings
+from cvd_core.splits import uniform
+
+FEWEST_PEOPLE = 2
+"""The average of one person would be that person's own row."""
+
+
+def select(
+    scored: pd.DataFrame, held_out: Collection[str], settings: ExplanationSettings, seed: int
+) -> pd.DataFrame:
+    """The rows to explain, with `shown_as`, `in_sample` and `in_background`.
+
+    Samples take one photograph a person, from the `held_out` splits, by a seeded hash: a refresh
+    that adds or withdraws a few people changes few of the others.
+    """
+    rows = scored.assign(
+        person_draw=uniform(scored["person_id"], seed, "explain"),
+        image_draw=uniform(scored["image_id"], seed, "explain"),
+    ).sort_values(["person_draw", "image_draw"], ignore_index=True)
+    eligible = rows[rows["split"].isin(held_out) & rows["exclusion"].isna()]
+    eligible = eligible.drop_duplicates("person_id")
+
+    sample = eligible.index[: settings.people]
+    everyone = rows.drop_duplicates("person_id").index[: settings.people]
+    rows["in_sample"] = rows.index.isin(sample)
+    rows["in_background"] = rows.index.isin(sample if len(sample) >= FEWEST_PEOPLE else everyone)
+    if settings.images:
+        rows["shown_as"] = pd.Series(CHOSEN, rows.index[rows["image_id"].isin(settings.images)])
+    else:
+        rows["shown_as"] = _first_of_each_outcome(eligible, settings.per_outcome)
+    return rows[rows["in_background"] | rows["in_sample"] | rows["shown_as"].notna()]
+
+
+def _first_of_each_outcome(rows: pd.DataFrame, count: int) -> pd.Series:
+    labelled = rows["label"].notna()
+    outcome = pd.Series(None, rows.index, dtype=object)
+    for (positive, label), name in OUTCOMES.items():
+        # Unlabelled rows stand in only where a cohort has no labels at all.
+        has_label = not labelled.any() if label is None else labelled & (rows["label"] == label)
+        outcome[((rows["score"] >= THRESHOLD) == positive) & has_label] = name
+    return outcome.groupby(outcome).head(count)
