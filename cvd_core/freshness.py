@@ -8,21 +8,24 @@ from cvd_core import storage, tables
 from cvd_core.catalogue import MODELS
 from cvd_core.errors import InputError
 from cvd_core.provenance import Provenance, fingerprint
+from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.study import Study
 
 MODEL_INDEX = "model.json"
 
 
-def _input_files(study: Study, location: str, images: str | None) -> str:
-    # A cohort depends on the photographs' names and not on their content.
-    if location == images and location not in (cohort.path for cohort in study.cohorts.values()):
-        return fingerprint("\n".join(storage.list_locations(location)))
-    # The output may lie inside an input folder, and must not outdate itself.
-    return fingerprint(storage.glob(location, skip=[study.output, *filter(None, [images])]))
+def photograph_files(settings: CohortSettings) -> list[str]:
+    """The files below `images`, if the cohort is made from their names and not from a table."""
+    return storage.list_locations(str(settings.images)) if settings.format == "ukb" else []
 
 
-def cohort_provenance(study: Study, cohort: str) -> Provenance:
+def cohort_provenance(study: Study, cohort: str, files: list[str] | None = None) -> Provenance:
+    """`files` are the cohort's `photograph_files`, if the caller has listed them already."""
     settings = study.cohorts[cohort]
+    # The output may lie inside an input folder, and must not outdate itself.
+    skip = [study.output, *filter(None, [settings.images])]
+    inputs = {at: fingerprint(storage.glob(at, skip=skip)) for at in settings.input_locations()}
+    names = "\n".join(photograph_files(settings) if files is None else files)
     return Provenance(
         kind="cohort",
         settings={
@@ -30,10 +33,7 @@ def cohort_provenance(study: Study, cohort: str) -> Provenance:
             "definitions": study.definitions.model_dump(mode="json"),
             "seed": study.seed,
         },
-        upstream={
-            place: _input_files(study, place, settings.images)
-            for place in settings.input_locations()
-        },
+        upstream=inputs | {"photographs": fingerprint(names)},
         synthetic=study.synthetic,
     )
 

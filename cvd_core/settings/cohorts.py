@@ -115,14 +115,12 @@ class CohortSettings(Section):
         return self
 
     def input_locations(self) -> list[str]:
-        """Every file, folder or pattern whose change makes the cohort outdated."""
+        """The records and lists whose change makes the cohort outdated."""
         mappings = [self.people, self.diagnoses, self.admissions, self.photographs]
         named = [
             storage.resolve(mapping.file, self.path)
             for mapping in (*mappings, *self.measurements)
             if mapping.file
         ]
-        # Only the ukb format learns of photographs from their folder; the others list them.
-        images = [self.images] if self.images and self.format == "ukb" else []
         extras = [extra.file for extra in self.extras]
-        return [self.path, *named, *images, *extras, *self.withdrawals]
+        return [self.path, *named, *extras, *self.withdrawals]

@@ -33,10 +33,11 @@ class Cohort:
     """attrition, bad_cells, notes and, if there is none, why there is no_follow_up."""
 
 
-def assemble(study: Study, name: str) -> Cohort:
+def assemble(study: Study, name: str, files: list[str]) -> Cohort:
+    """`files` are the cohort's `freshness.photograph_files`."""
     settings = study.cohorts[name]
     source = open_source(study, name)
-    listing = list_photographs(settings, source)
+    listing = list_photographs(settings, source, files)
     rows, bad_cells = listing.photographs, listing.bad_cells
     extras = read_extras(rows, settings)
     require_columns(settings.filters, [*(_SCHEMA.names if source else rows.column_names), *extras])

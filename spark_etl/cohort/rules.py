@@ -7,6 +7,7 @@ comparison with null is never true; both are relied on throughout.
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from cvd_core.measures import MEASURES
 from cvd_core.settings.definitions import Definitions
 from spark_etl.sources.extras import LATENT_LABELS
 from spark_etl.sources.tidy import MEASURE_COLUMNS, VISITS, Finding
@@ -23,6 +24,7 @@ EXCLUSIONS = (
 )
 MEASUREMENT_MONTHS = 6
 DAYS_A_YEAR = 365.25
+_OLDEST = MEASURES["age"].high
 _VISIT = [name for name in VISITS.names if name != "records"]
 _MEASURES = list(MEASURE_COLUMNS.values())
 
@@ -47,6 +49,10 @@ def apply_rules(visits: DataFrame, definitions: Definitions) -> DataFrame:
 def _days(visits: DataFrame) -> DataFrame:
     """One row a visit and day of its records, with the readings of a day averaged."""
     records = visits.repartition("visit").selectExpr(*_VISIT, "inline_outer(records)")
+    # A year of birth alone can put the birth some months late.
+    impossible = f"datediff(date, birth_date) / {DAYS_A_YEAR}D NOT BETWEEN -1 AND {_OLDEST}"
+    diagnosis = _has("findings", Finding.CVD | Finding.UNREADABLE)
+    records = records.withColumn("date", F.expr(f"if({diagnosis} AND {impossible}, NULL, date)"))
     summaries = {"findings": "bit_or(findings)"} | {name: f"avg({name})" for name in _MEASURES}
     return records.groupBy(*_VISIT, "date").agg(*map(F.expr, _named(summaries)))
 
@@ -75,7 +81,7 @@ def _history(days: DataFrame, definitions: Definitions) -> DataFrame:
         "that_day": findings("date = photo_date"),
         "first_cvd": date_of("min", Finding.CVD),
         "first_new_cvd": date_of("min", Finding.NEW_CVD),
-        "first_hard_cvd": date_of("min", Finding.HARD_CVD),
+        "first_hard_cvd": date_of("min", Finding.HARD_CVD, "date > photo_date"),
         "first_unreadable": date_of("min", Finding.UNREADABLE),
         "death": date_of("min", Finding.DEATH),
         "lost": date_of("min", Finding.LOST),
@@ -88,31 +94,35 @@ def _history(days: DataFrame, definitions: Definitions) -> DataFrame:
     return days.groupBy(*_VISIT).agg(*map(F.expr, _named(summaries | nearest)))
 
 
+def _death_from(causes: Finding) -> str:
+    return f"if({_has('ever', causes)}, death, NULL)"
+
+
 def _ends_of_records() -> dict[str, str]:
     observation_ended = "last_end IS NOT NULL AND (last_start > last_end) IS NOT TRUE"
     undated_end = _has("undated", Finding.DEATH | Finding.LOST | Finding.OBSERVATION_END)
+    has_end = "coalesce(next_end, censor_date) IS NOT NULL"
     undated_cause = f"death IS NULL AND {_has('ever', Finding.CVD_DEATH)}"
     return {
         "age": f"datediff(photo_date, birth_date) / {DAYS_A_YEAR}D",
         "unobserved": f"photo_date < first_start OR ({observation_ended})",
         "last_day": f"least(if({observation_ended}, last_end, next_end), censor_date, lost, death)",
         # Deaths and losses alone are not an end: only those who had one would be followed.
-        "end_is_known": (
-            f"coalesce(next_end, censor_date) IS NOT NULL AND NOT ({undated_end} OR {undated_cause})"
-        ),
-        "any_cvd": f"least(first_cvd, if({_has('ever', Finding.CVD_DEATH)}, death, NULL))",
-        "new_cvd": f"least(first_new_cvd, if({_has('ever', Finding.NEW_CVD_DEATH)}, death, NULL))",
+        "end_is_known": f"{has_end} AND NOT ({undated_end} OR {undated_cause})",
+        "any_cvd": f"least(first_cvd, {_death_from(Finding.CVD_DEATH)})",
+        "new_cvd": f"least(first_new_cvd, {_death_from(Finding.NEW_CVD_DEATH)})",
     }
 
 
 def _ends_of_follow_up(definitions: Definitions) -> dict[str, str]:
-    hard = f"least(first_hard_cvd, if({_has('ever', Finding.CVD_DEATH)}, death, NULL))"
+    hard = f"least(first_hard_cvd, {_death_from(Finding.CVD_DEATH | Finding.HARD_CVD_DEATH)})"
     event = hard if definitions.endpoint == "hard" else "any_cvd"
     only_old = f"{definitions.old_event_censors} AND (new_cvd = any_cvd) IS NOT TRUE"
+    old_event = f"if({only_old}, any_cvd, NULL)"
     return {
         "event_date": event,
-        "old_event_date": f"if({only_old}, any_cvd, NULL)",
-        "follow_up_end": f"least(last_day, {event}, if({only_old}, any_cvd, NULL), first_unreadable)",
+        "old_event_date": old_event,
+        "follow_up_end": f"least(last_day, {event}, {old_event}, first_unreadable)",
     }
 
 
@@ -153,15 +163,17 @@ def _cohort_columns(definitions: Definitions) -> dict[str, str]:
         return f"if(exclusion_{months} IS NULL, if({_is_case(months)}, 1, 0), NULL)"
 
     followed = f"{label(definitions.latent_months)} = 0 AND end_is_known"
-    event = """CASE follow_up_end
+    event = f"""CASE follow_up_end
         WHEN old_event_date THEN 0
         WHEN event_date THEN 1
         WHEN first_unreadable THEN 0
+        WHEN {_death_from(Finding.UNREADABLE_DEATH)} THEN 0
         WHEN death THEN 2
         ELSE 0
     END"""
     return {
-        **{name: name for name in ("photo_date", "age", "sex", "ethnicity")},
+        **{name: name for name in ("photo_date", "sex", "ethnicity")},
+        "age": f"if(age BETWEEN 0 AND {_OLDEST}, age, NULL)",
         **{name: f"if(known, {name}, NULL)" for name in _MEASURES},
         **{name: f"if(known, int({name} >= 0.5), NULL)" for name in ("smoker", "bp_treated")},
         "diabetes": _condition(Finding.DIABETES, Finding.NO_DIABETES),

@@ -6,7 +6,7 @@ import pandas as pd
 
 from cvd_core import progress, storage, tables
 from cvd_core.errors import PublishConflict
-from cvd_core.freshness import cohort_provenance
+from cvd_core.freshness import cohort_provenance, photograph_files
 from cvd_core.provenance import Provenance
 from cvd_core.study import Study
 from cvd_core.withdrawals import read_withdrawals
@@ -32,16 +32,17 @@ def build_cohorts(study: Study) -> None:
 
 def build_cohort(study: Study, name: str) -> None:
     location = study.layout.cohort(name)
-    # Both are taken before any reading, so that a change during the run outdates its result.
+    # These are taken before any reading, so that a change during the run outdates its result.
     replacing = storage.version(location)
-    wanted = cohort_provenance(study, name)
+    files = photograph_files(study.cohorts[name])
+    wanted = cohort_provenance(study, name, files)
     earlier = tables.read_provenance(location)
     if earlier and earlier.fingerprint == wanted.fingerprint:
         _write_accounts(study, name, earlier)
         progress.say(f"Cohort {name} is up to date: its inputs and settings are unchanged.")
         return
 
-    cohort = assemble(study, name)
+    cohort = assemble(study, name, files)
     before = tables.read_table(location, accounts.COMPARED_COLUMNS) if earlier else None
     change = accounts.changes(before, cohort.rows, read_withdrawals(study.cohorts[name]))
     history = earlier.facts.get("changes", []) if earlier else []

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from cvd_core.errors import InputError
+from cvd_core.freshness import photograph_files
 from cvd_core.study import Study
 from cvd_core.tables import COHORT
 from cvd_core.withdrawals import read_withdrawals
@@ -26,7 +27,7 @@ def check_cohort(study: Study, name: str) -> list[str]:
     problems = _refusals(lambda: read_withdrawals(settings))
     try:
         source = open_source(study, name)
-        listing = list_photographs(settings, source)
+        listing = list_photographs(settings, source, photograph_files(settings))
     except InputError as error:
         return list(dict.fromkeys([*problems, str(error)]))
 

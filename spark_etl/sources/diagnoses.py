@@ -9,7 +9,7 @@ from cvd_core.errors import InputError
 from spark_etl.sources import tidy
 from spark_etl.sources.feeds import Sheet, to_numpy
 from spark_etl.sources.icd import ANY_CVD, UNREADABLE, CodeBook, as_cause_of_death
-from spark_etl.sources.tidy import Days, Finding, Integers
+from spark_etl.sources.tidy import Days, Integers
 
 FINDINGS = "_findings"
 LISTED = "in the table of admissions"
@@ -72,7 +72,7 @@ def read_column(sheet: Sheet, name: str, version: int, book: CodeBook) -> Intege
 def read_versioned(
     sheet: Sheet, name: str, codes: pa.Array, versions: Integers, book: CodeBook
 ) -> Integers:
-    """The findings of codes that each have their own version. Other versions than 9 and 10 give none."""
+    """The findings of codes that each have their own version; none unless that is 9 or 10."""
     findings = np.zeros(len(sheet), np.int32)
     for version in (9, 10):
         rows = np.flatnonzero(versions == version)
@@ -89,10 +89,16 @@ def read_with_version_column(sheet: Sheet, book: CodeBook, usual: int | None) ->
 
     unversioned = coded & (versions == 0)
     sheet.tally("icd_version", expected, coded.sum(), unversioned)
-    doubtful = codes.filter(unversioned)
-    either = book.findings(doubtful, 9) | book.findings(doubtful, 10)
-    findings[unversioned] = np.where(either & ANY_CVD, UNREADABLE, 0)
+    findings[unversioned] = book.doubts(codes.filter(unversioned))
     return findings
+
+
+def lost_codes(sheet: Sheet, *columns: str) -> Integers:
+    """UNREADABLE for each row that has a date or an admission, and no code. It could be CVD."""
+    coded = np.logical_or.reduce([sheet.filled(name) for name in columns])
+    lost = ~coded & (sheet.filled("date") | sheet.filled("admission_id"))
+    sheet.tally(next(filter(sheet.has, columns)), "filled in", len(sheet), lost)
+    return lost * np.int32(UNREADABLE)
 
 
 def _parse_position(column: Cells, where: str) -> Parsed:
@@ -128,25 +134,30 @@ def _admission_dates(diagnoses: Sheet, admissions: list[Sheet]) -> Days:
     keys = pc.add(ids.indices.cast(pa.int64()), pa.array(person << 32))
     wanted, listed = keys[: len(diagnoses)], keys[len(diagnoses) :]
 
+    used = to_numpy(pc.is_in(listed, wanted.drop_null()))
+    shares = np.split(used, np.cumsum([len(sheet) for sheet in admissions])[:-1])
+    dated = (
+        _first_date(sheet.keep(share)) for sheet, share in zip(admissions, shares, strict=False)
+    )
+    dates = np.concatenate([np.array([], "datetime64[D]"), *dated])
     # Only the earliest date counts, if an admission is listed twice.
-    used = np.flatnonzero(to_numpy(pc.is_in(listed, wanted.drop_null())))
-    dates = np.concatenate([np.array([], "datetime64[D]"), *map(_first_date, admissions)])
-    used = used[np.argsort(dates[used])]
-    place = to_numpy(pc.index_in(wanted, listed.take(used)).fill_null(len(used)))
-    unlisted = (place == len(used)) & ~diagnoses.filled("date")
+    order = np.argsort(dates)
+    place = to_numpy(pc.index_in(wanted, listed.filter(used).take(order)).fill_null(len(dates)))
+    unlisted = (place == len(dates)) & ~diagnoses.filled("date")
     diagnoses.tally("admission_id", LISTED, len(diagnoses), unlisted)
-    return np.append(dates[used], tidy.NO_DATE)[place]
+    return np.append(dates[order], tidy.NO_DATE)[place]
 
 
 def _first_date(sheet: Sheet) -> Days:
     """The first usable one of a feed's dates, in the order in which it lists them."""
     dates = np.full(len(sheet), tidy.NO_DATE)
     for name in sheet.feed.dates:
-        dates = np.where(np.isnat(dates), sheet.event_dates(name), dates)
+        undated = np.isnat(dates)
+        dates[undated] = sheet.keep(undated).event_dates(name)
     return dates
 
 
 def cause_records(person: Integers, findings: Integers) -> pa.Table:
-    """Records of the causes of death that are CVD."""
-    cvd = findings & int(Finding.CVD) != 0
-    return tidy.records(person[cvd], tidy.NO_DATE, as_cause_of_death(findings[cvd]))
+    """Records of the causes of death that are, or may be, CVD."""
+    causes = as_cause_of_death(findings)
+    return tidy.records(person[causes != 0], tidy.NO_DATE, causes[causes != 0])

@@ -15,16 +15,26 @@ from cvd_core.cells import Cells, Parsed
 from cvd_core.dates import DateOrder, parse_dates
 from cvd_core.user_tables import UserTable
 from spark_etl.sources import tidy
-from spark_etl.sources.ledger import Ledger, Tally
+from spark_etl.sources.ledger import SET_ASIDE, Ledger, Tally
 from spark_etl.sources.tidy import Days, Finding, Integers, Mask
 
 ROW = "_row"
 PERSON = "_person"
-# UK Biobank's stand-ins for an unknown date. Databases use the first for the same purpose.
+UNKNOWN_UNTIL = np.datetime64("1900-01-01")
+"""Databases and spreadsheets write an empty date as 1800-01-01, 1899-12-30 or 1900-01-01."""
+# UK Biobank's stand-ins for a date that cannot be right.
 _PLACEHOLDERS = np.array(
-    ["1900-01-01", "1901-01-01", "1902-02-02", "1903-03-03", "1909-09-09", "2037-07-07"],
-    "datetime64[D]",
+    ["1901-01-01", "1902-02-02", "1903-03-03", "1909-09-09", "2037-07-07"], "datetime64[D]"
 )
+
+
+def is_open_ended(days: Days) -> Mask:
+    """Whether each date stands for "not yet". MIMIC's shifted dates, up to the 2210s, are real."""
+    return (days >= np.datetime64("2300-01-01")) | (days == np.datetime64("2099-12-31"))
+
+
+def _is_placeholder(days: Days) -> Mask:
+    return (days <= UNKNOWN_UNTIL) | np.isin(days, _PLACEHOLDERS)
 
 
 def to_numpy(values: pa.Array) -> NDArray[Any]:
@@ -108,10 +118,16 @@ class Sheet:
         order = self.date_orders.get(name)
         return to_numpy(self.parse(name, lambda column, where: parse_dates(column, where, order)))
 
+    def without(self, name: str, days: Days, unusable: Mask) -> Days:
+        """The dates of a column less the unusable ones, which are counted and never refused."""
+        if unusable.any():
+            self.ledger.counts[SET_ASIDE, self.feed.where(name)] += int(unusable.sum())
+        return np.where(unusable, tidy.NO_DATE, days)
+
     def event_dates(self, name: str) -> Days:
-        """As `dates`, without placeholders. Not for births, which can be as early as they are."""
+        """As `dates`, without the dates that stand for an unknown one."""
         days = self.dates(name)
-        return np.where(np.isin(days, _PLACEHOLDERS), tidy.NO_DATE, days)
+        return self.without(name, days, _is_placeholder(days) | is_open_ended(days))
 
     def whole_numbers(self, name: str, low: int, high: int) -> NDArray[np.float64]:
         def parser(column: Cells, where: str) -> Parsed:
@@ -126,3 +142,13 @@ class Sheet:
         """A record for each filled cell of a date column. A bad cell gives an undated one."""
         filled = self.filled(name)
         return tidy.records(self.person[filled], self.event_dates(name)[filled], finding)
+
+    def ends(self, name: str, finding: Finding) -> pa.Table:
+        """As `events`, for what ends follow-up. An open-ended date means that nothing has."""
+        if not self.has(name):
+            return tidy.RECORDS.empty_table()
+        days = self.dates(name)
+        unknown, ended = _is_placeholder(days), self.filled(name) & ~is_open_ended(days)
+        self.tally(name, "a real date or empty", ended.sum(), unknown)
+        days = np.where(unknown, tidy.NO_DATE, days)
+        return tidy.records(self.person[ended], days[ended], finding)

@@ -24,7 +24,7 @@ def table_files(location: str, skip: Collection[str] = ()) -> list[str]:
 
 
 class Export:
-    """A folder of tables that are known by name: `person.csv`, `PERSON.csv.gz`, `person/*.parquet`."""
+    """A folder of tables known by name: `person.csv`, `PERSON.csv.gz`, `person/*.parquet`."""
 
     def __init__(self, folder: str, prefix: str = "") -> None:
         if not storage.is_folder(folder):

@@ -38,14 +38,14 @@ def open_source(study: Study, name: str) -> Source | None:
     return reader(settings, study.definitions)
 
 
-def list_photographs(settings: CohortSettings, source: Source | None) -> Listing:
+def list_photographs(settings: CohortSettings, source: Source | None, files: list[str]) -> Listing:
     if source is None:
         listed = manifests.read_manifest(settings.path, settings.images)
         counts = manifests.bad_cells(listed).items()
         bad = {f"{settings.path}, column '{column}'": count for column, count in counts}
     else:
         ledger = Ledger()
-        listed, bad = source.photographs(ledger), ledger.bad_cells
+        listed, bad = source.photographs(files, ledger), ledger.bad_cells
     if not len(listed):
         raise InputError(f"{settings.path}: the cohort is empty, since no photograph is listed")
     gone = has_withdrawn(listed["person_id"], read_withdrawals(settings))

@@ -12,7 +12,7 @@ from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.settings.columns import MeasurementsMapping
 from cvd_core.settings.definitions import Definitions
 from spark_etl.sources import diagnoses, listed_photographs, measurements, tidy
-from spark_etl.sources.feeds import Feed, Sheet
+from spark_etl.sources.feeds import UNKNOWN_UNTIL, Feed, Sheet
 from spark_etl.sources.files import Export, open_mapped, require_any
 from spark_etl.sources.icd import CodeBook
 from spark_etl.sources.ledger import Ledger
@@ -26,11 +26,6 @@ _PEOPLE = (
     *("person_id", "sex", "ethnicity", "death_cause", *_PEOPLE_DATES),
     *("birth_year", "birth_month", "birth_day", "anchor_age", "anchor_year"),
 )
-_EVENTS = {
-    "death_date": Finding.DEATH,
-    "start_date": Finding.OBSERVATION_START,
-    "end_date": Finding.OBSERVATION_END,
-}
 _USUAL_NAMES = {
     "sbp": ["sbp", "sbp_mmhg", "systolic", "systolic_bp", "systolic_blood_pressure"],
     "cholesterol": ["cholesterol", "total_cholesterol", "cholesterol_mmol_l", "cholesterol_mg_dl"],
@@ -56,6 +51,7 @@ def birth_date(sheet: Sheet) -> Days:
         sheet.whole_numbers("birth_day", 1, 31),
     )
     exact = sheet.dates("birth_date")
+    exact = sheet.without("birth_date", exact, exact <= UNKNOWN_UNTIL)
     return np.where(np.isnat(exact), pieced, exact)
 
 
@@ -140,7 +136,7 @@ class HospitalTables(Source):
             require_any(table, columns, "measurements", [key])
         return Feed("measurements", table, columns, ("date",), options=mapping)
 
-    def photographs(self, ledger: Ledger) -> pa.Table:
+    def photographs(self, files: list[str], ledger: Ledger) -> pa.Table:
         return listed_photographs.read_photographs(self.listing, self.settings, ledger)
 
     def narrow(self, sheet: Sheet) -> Sheet:
@@ -150,6 +146,7 @@ class HospitalTables(Source):
                 findings = diagnoses.read_column(sheet, "code", version, self.book)
             else:
                 findings = diagnoses.read_with_version_column(sheet, self.book, version)
+            findings |= diagnoses.lost_codes(sheet, "code")
             return diagnoses.relevant(sheet, findings, self.book.primary_only)
         if sheet.feed.role == "measurements" and sheet.has("name"):
             names = sheet.feed.options.names
@@ -179,7 +176,9 @@ class HospitalTables(Source):
 
     def _records(self, bucket: Bucket) -> Iterator[pa.Table]:
         for sheet in bucket.sheets("people"):
-            yield from (sheet.events(name, finding) for name, finding in _EVENTS.items())
+            yield sheet.events("start_date", Finding.OBSERVATION_START)
+            yield sheet.ends("end_date", Finding.OBSERVATION_END)
+            yield sheet.ends("death_date", Finding.DEATH)
             version = self.settings.people.death_cause_version
             causes = diagnoses.read_column(sheet, "death_cause", version, self.book)
             yield diagnoses.cause_records(sheet.person, causes)

@@ -13,10 +13,18 @@ from spark_etl.sources.tidy import Finding, Integers
 ANY_CVD = int(Finding.CVD | Finding.NEW_CVD | Finding.HARD_CVD)
 UNREADABLE = int(Finding.UNREADABLE)
 
+_FINDINGS = {
+    "cvd": int(Finding.CVD),
+    "hard_cvd": int(Finding.HARD_CVD),
+    "retinal_disease": int(Finding.RETINAL_DISEASE),
+    "diabetes": int(Finding.DIABETES),
+    "hypertension": int(Finding.HYPERTENSION),
+}
 _SHAPES = {
     10: re.compile(r"[A-Z]\d[0-9A-Z]\.?[0-9A-Z]{0,4}", re.ASCII),
     9: re.compile(r"(\d{3}|V\d\d|E\d{3})\.?\d{0,2}X?", re.ASCII),
 }
+_BETWEEN_CODES = re.compile(r"[,;]| (?:and|[&+/]) ")
 _SHORT_NUMBER = re.compile(r"\d\d?\.\d+")
 _DECIMAL_COMMA = re.compile(r"\d+,\d\d?")
 _LONG_NUMBER = re.compile(r"\d{4,5}\.0")
@@ -33,11 +41,11 @@ def _code(word: str, version: int) -> str | None:
 
 
 def codes_in(cell: str, version: int) -> Iterator[str | None]:
-    """The undotted codes of a cell, which may hold several, or a label. None for what is no code."""
+    """The undotted codes of a cell, which may hold several or a label. None for a non-code."""
     if _DECIMAL_COMMA.fullmatch(cell):
         cell = cell.replace(",", ".")
     for entry in filter(str.strip, cell.split("|")):
-        phrases = [words for phrase in re.split("[,;]", entry) if (words := phrase.split())]
+        phrases = [words for phrase in _BETWEEN_CODES.split(entry) if (words := phrase.split())]
         for place, words in enumerate(phrases):
             codes = [_code(word, version) for word in words]
             if all(codes):
@@ -48,22 +56,18 @@ def codes_in(cell: str, version: int) -> Iterator[str | None]:
 
 def findings_of(conditions: set[str]) -> int:
     """The findings of a diagnosis that belongs to these definitions."""
-    cvd = "cvd" in conditions
-    found = {
-        Finding.CVD: cvd,
-        Finding.NEW_CVD: cvd and "old_event" not in conditions,
-        Finding.HARD_CVD: cvd and "hard_cvd" in conditions,
-        Finding.RETINAL_DISEASE: "retinal_disease" in conditions,
-        Finding.DIABETES: "diabetes" in conditions,
-        Finding.HYPERTENSION: "hypertension" in conditions,
-    }
-    return sum(finding for finding, present in found.items() if present)
+    new = "cvd" in conditions and "old_event" not in conditions
+    return sum(_FINDINGS.get(name, 0) for name in conditions) | (int(Finding.NEW_CVD) if new else 0)
 
 
 def as_cause_of_death(findings: Integers) -> Integers:
-    cvd = np.where(findings & int(Finding.CVD), int(Finding.CVD_DEATH), 0)
-    new = np.where(findings & int(Finding.NEW_CVD), int(Finding.NEW_CVD_DEATH), 0)
-    return cvd | new
+    causes = {
+        Finding.CVD: Finding.CVD_DEATH,
+        Finding.NEW_CVD: Finding.NEW_CVD_DEATH,
+        Finding.HARD_CVD: Finding.HARD_CVD_DEATH,
+        Finding.UNREADABLE: Finding.UNREADABLE_DEATH,
+    }
+    return np.sum([(findings & int(code) != 0) * int(cause) for code, cause in causes.items()], 0)
 
 
 class CodeBook:
@@ -97,6 +101,11 @@ class CodeBook:
             place = pc.index_in(cells, known)
         return meanings[place.to_numpy()]
 
+    def doubts(self, cells: pa.Array) -> Integers:
+        """For codes of unknown version: UNREADABLE if either version would make them CVD."""
+        either = self.findings(cells, 9) | self.findings(cells, 10)
+        return np.where(either & ANY_CVD, UNREADABLE, 0)
+
     def cell_findings(self, cell: str, version: int) -> int:
         found = 0
         for place, code in enumerate(codes_in(cell, version)):
@@ -110,4 +119,4 @@ class CodeBook:
             for name, first, last in self._ranges[version]
             if first <= code[: len(first)] <= last and len(code) >= len(first)
         }
-        return findings_of(conditions) if conditions else 0
+        return findings_of(conditions)

@@ -10,6 +10,8 @@ import pyarrow as pa
 from cvd_core.cells import CellCount
 from cvd_core.errors import CvdError
 
+SET_ASIDE = "cells that are unusable, but never a reason to refuse a column"
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -40,7 +42,7 @@ class Ledger:
 
     @contextmanager
     def catching(self) -> Iterator[None]:
-        """Keep a failure for the driver. Raised in a task, it would be retried and its text buried."""
+        """Keep a failure for the driver. Raised in a task, it would be retried and buried."""
         try:
             yield
         except CvdError as error:
@@ -59,7 +61,7 @@ class Ledger:
 
     @property
     def bad_cells(self) -> dict[str, int]:
-        total: Counter[str] = Counter()
+        total = Counter(self.sightings(SET_ASIDE))
         for (where, _), tally in sorted(self.tallies.items()):
             total[where] += tally.count.bad
         return dict(+total)

@@ -1,6 +1,6 @@
 """The `omop` format: the OMOP Common Data Model, 5.3 or 5.4, with a table of photographs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -14,12 +14,12 @@ from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.settings.definitions import CONDITIONS, Definitions
 from cvd_core.user_tables import open_table
 from spark_etl.sources import diagnoses, listed_photographs, measurements, tidy
-from spark_etl.sources.feeds import Feed, Sheet, to_numpy
+from spark_etl.sources.feeds import Feed, Sheet, is_open_ended, to_numpy
 from spark_etl.sources.files import Export
 from spark_etl.sources.hospital import birth_date
-from spark_etl.sources.icd import CodeBook, findings_of
+from spark_etl.sources.icd import UNREADABLE, CodeBook, findings_of
 from spark_etl.sources.identifiers import Directory
-from spark_etl.sources.ledger import Ledger
+from spark_etl.sources.ledger import SET_ASIDE, Ledger
 from spark_etl.sources.source import Bucket, Source
 from spark_etl.sources.tidy import Finding, Integers, Tidy
 
@@ -77,10 +77,16 @@ _VERSIONS = {
     "CIM10": 10,
     "KCD7": 10,
 }
+_RISK_FACTORS = {
+    "diabetes": (Finding.DIABETES, Finding.NO_DIABETES),
+    "hypertension": (Finding.HYPERTENSION, Finding.NO_HYPERTENSION),
+}
 _NEVER = np.datetime64("9999-01-01")
 
 
-def _look_up(sheet: Sheet, name: str, meanings: dict[str, object], target: pa.DataType) -> pa.Array:
+def _look_up(
+    sheet: Sheet, name: str, meanings: Mapping[str, object], target: pa.DataType
+) -> pa.Array:
     if not sheet.has(name):
         return pa.nulls(len(sheet), target)
     place = pc.index_in(sheet.ids(name), pa.array(list(meanings), pa.string()))
@@ -115,7 +121,6 @@ class Omop(Source):
         super().__init__(settings)
         if definitions.position == "primary":
             raise InputError("definitions.position: OMOP has no dependable diagnosis position")
-        self.book = CodeBook(definitions)
         export = Export(settings.path, prefix="omop_")
         self.listing = listed_photographs.photograph_feed(export, settings)
         for name in _TABLES:
@@ -127,7 +132,7 @@ class Omop(Source):
         self.icd = _icd_concepts(export.find("concept"))
         self.icd_ids = Directory(self.icd["id"].combine_chunks())
         listed = {name: getattr(definitions, name).concepts for name in CONDITIONS}
-        self.by_concept: dict[str, object] = {
+        self.by_concept = {
             str(concept): findings_of({name for name in listed if concept in (listed[name] or ())})
             for concepts in listed.values()
             for concept in concepts or ()
@@ -139,15 +144,18 @@ class Omop(Source):
             raise InputError(
                 f"{self.codes_where}: the vocabulary is not known to be {self._icd_or_concepts}"
             )
-        self.unless_coded = 0
-        for name, finding in (
-            ("diabetes", Finding.NO_DIABETES),
-            ("hypertension", Finding.NO_HYPERTENSION),
-        ):
-            if has_icd or listed[name]:
-                self.unless_coded |= int(finding)
+        # Without concepts of its own, a condition can be told only if every row has an ICD code.
+        all_icd = settings.source_vocabulary or listed["cvd"] is None
+        self.unless_coded, unknown = 0, 0
+        for name, (present, absent) in _RISK_FACTORS.items():
+            if all_icd or listed[name]:
+                self.unless_coded |= int(absent)
             else:
-                self.notes.append(f"{name} is unknown without definitions.{name}.concepts.")
+                unknown |= int(present)
+                self.notes.append(f"Without definitions.{name}.concepts, {name} is unknown.")
+        if not all_icd and definitions.old_event_censors and listed["old_event"] is None:
+            self.notes.append("Without definitions.old_event.concepts, every CVD concept is new.")
+        self.book = CodeBook(definitions, ignored=unknown)
         if not (settings.censor_date or self.has("periods")):
             self.why_no_follow_up = (
                 "The records have no known end: add observation_period, or set censor_date."
@@ -173,7 +181,7 @@ class Omop(Source):
         dates = tuple(key for key in ("date", "start", "end") if key in columns)
         return Feed(role, table, columns, dates, one_row_a_person=role == "people")
 
-    def photographs(self, ledger: Ledger) -> pa.Table:
+    def photographs(self, files: list[str], ledger: Ledger) -> pa.Table:
         return listed_photographs.read_photographs(self.listing, self.settings, ledger)
 
     def narrow(self, sheet: Sheet) -> Sheet:
@@ -201,22 +209,24 @@ class Omop(Source):
             findings = findings | diagnoses.read_versioned(
                 sheet, column, codes, versions, self.book
             )
+        concept = sheet.text("concept").fill_null("0")
+        mapped = to_numpy(pc.not_equal(concept, "0")) & ~is_icd
+        unmapped = ~mapped & ~is_icd
+        findings = findings.copy()
+        findings[unmapped] = self.book.doubts(codes.filter(unmapped))
         if sheet.feed.role == "diagnoses":
-            self._judge_concepts(sheet, is_icd)
+            self._judge_concepts(sheet, mapped, unmapped)
+        elif self.unlisted and mapped.any():
+            findings[mapped] = UNREADABLE
+            sheet.ledger.counts[SET_ASIDE, sheet.feed.where("concept")] += int(mapped.sum())
         return findings
 
-    def _judge_concepts(self, sheet: Sheet, is_icd: tidy.Mask) -> None:
-        mapped = to_numpy(pc.not_equal(sheet.ids("concept"), "0").fill_null(False)) & ~is_icd
-        sheet.tally("concept", "mapped to a concept or an ICD code", len(sheet), ~mapped & ~is_icd)
+    def _judge_concepts(self, sheet: Sheet, mapped: tidy.Mask, unmapped: tidy.Mask) -> None:
+        sheet.ledger.counts[SET_ASIDE, sheet.feed.where("concept")] += int(unmapped.sum())
         if self.unlisted:
             # One such row could be somebody's only infarction.
-            sheet.tally(
-                "concept",
-                f"backed by a source code in {self._icd_or_concepts}",
-                len(sheet),
-                mapped,
-                fatal=True,
-            )
+            expected = f"backed by a source code in {self._icd_or_concepts}"
+            sheet.tally("concept", expected, len(sheet), mapped, fatal=True)
         elif self.by_concept:
             sheet.ledger.counts[diagnoses.RECOGNISED, self.codes_where] += int(mapped.sum())
 
@@ -226,7 +236,7 @@ class Omop(Source):
                 sheet.person,
                 birth_date=birth_date(sheet),
                 sex=sheet.parse("sex", partial(parse_sex, codes=_SEXES)),
-                ethnicity=_look_up(sheet, "ethnicity", dict(_RACES), pa.string()),
+                ethnicity=_look_up(sheet, "ethnicity", _RACES, pa.string()),
                 censor_date=self.censor_date,
             )
             for sheet in bucket.sheets("people")
@@ -239,8 +249,11 @@ class Omop(Source):
         for sheet in bucket.sheets("diagnoses"):
             yield diagnoses.diagnosis_records(sheet, [])
         for sheet in bucket.sheets("measurements"):
+            concept = sheet.text("unit")
             units = pc.coalesce(
-                _look_up(sheet, "unit", dict(_UNITS), pa.string()), sheet.text("unit_text")
+                _look_up(sheet, "unit", _UNITS, pa.string()),
+                sheet.text("unit_text"),
+                pc.if_else(pc.equal(concept, "0"), None, concept),
             )
             yield from measurements.long_records(sheet, units, {})
         for sheet in bucket.sheets("deaths"):
@@ -264,8 +277,9 @@ def _observation(bucket: Bucket) -> Iterator[pa.Table]:
         {"person": "first", "start": "min", "end": "max"}
     )
     person = merged["person"].to_numpy()
-    for edge, finding in (("start", Finding.OBSERVATION_START), ("end", Finding.OBSERVATION_END)):
-        yield tidy.records(person, merged[edge].to_numpy().astype("datetime64[D]"), finding)
-    yield tidy.records(
-        np.setdiff1d(np.arange(bucket.size), person), _NEVER, Finding.OBSERVATION_START
-    )
+    start, end = (merged[edge].to_numpy().astype("datetime64[D]") for edge in ("start", "end"))
+    closed = ~is_open_ended(end)
+    never_observed = np.setdiff1d(np.arange(bucket.size), person)
+    yield tidy.records(person, start, Finding.OBSERVATION_START)
+    yield tidy.records(person[closed], end[closed], Finding.OBSERVATION_END)
+    yield tidy.records(never_observed, _NEVER, Finding.OBSERVATION_START)

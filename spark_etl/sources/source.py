@@ -48,8 +48,11 @@ class Source(ABC):
         return any(feed.role == role and column in feed.columns for feed in self.feeds)
 
     @abstractmethod
-    def photographs(self, ledger: Ledger) -> pa.Table:
-        """person_id, image_id, image_uri, eye and `visit_key`, by which `tidy` dates a visit."""
+    def photographs(self, files: list[str], ledger: Ledger) -> pa.Table:
+        """person_id, image_id, image_uri, eye and `visit_key`, by which `tidy` dates a visit.
+
+        `files` are those below `images`, for a format that has no table of photographs.
+        """
 
     @abstractmethod
     def narrow(self, sheet: Sheet) -> Sheet:

@@ -34,6 +34,8 @@ class Finding(IntFlag):
     DEATH = auto()
     CVD_DEATH = auto()  # Causes of death need no date of their own
     NEW_CVD_DEATH = auto()
+    HARD_CVD_DEATH = auto()
+    UNREADABLE_DEATH = auto()
     LOST = auto()
     OBSERVATION_START = auto()
     OBSERVATION_END = auto()

@@ -13,7 +13,7 @@ from cvd_core.settings.definitions import Definitions
 from spark_etl.sources import diagnoses, tidy, ukb_files, ukb_visits
 from spark_etl.sources import ukb_codings as codings
 from spark_etl.sources import ukb_fields as fields
-from spark_etl.sources.feeds import Sheet
+from spark_etl.sources.feeds import Sheet, to_numpy
 from spark_etl.sources.files import table_files
 from spark_etl.sources.icd import ANY_CVD, UNREADABLE, CodeBook
 from spark_etl.sources.ledger import Ledger
@@ -33,6 +33,7 @@ class Biobank(Source):
         # Hospital codes for these are mostly given during admissions for CVD: they leak the label.
         self.book = CodeBook(definitions, ignored=Finding.DIABETES | Finding.HYPERTENSION)
         self.primary_only = self.book.primary_only
+        self.main_codes = 41202 if self.primary_only else 41270
         self.summaries = fields.ANY_POSITION | (
             fields.PRIMARY_POSITION if self.primary_only else {}
         )
@@ -83,11 +84,10 @@ class Biobank(Source):
         for codes, (dates, _) in self.summaries.items():
             if codes in self.fields and dates not in self.fields and not self.has("hesin_diag"):
                 yield lack(dates, f", which dates field {codes}")
-        main = 41202 if self.primary_only else 41270
-        if main not in self.fields and not self.has("hesin_diag", "icd10"):
-            yield lack(main, ", and there is no hesin_diag table with diag_icd10")
+        if self.main_codes not in self.fields and not self.has("hesin_diag", "icd10"):
+            yield lack(self.main_codes, ", and there is no hesin_diag table with diag_icd10")
         if self.has("hesin_diag") and not self.has("hesin"):
-            yield "hesin_diag has no dates of its own: add the hesin table, with epistart and admidate"
+            yield "hesin_diag has no dates: add the hesin table, with epistart and admidate"
         has_causes = self.has("death_cause") or fields.UNDERLYING_CAUSE in self.fields
         if has_causes and not self._has_deaths:
             yield lack(
@@ -99,7 +99,8 @@ class Biobank(Source):
         }
         for name in self.settings.case_sources:
             if self.fields.isdisjoint(sources[name]):
-                yield f"case_sources has {name}, but no column holds one of its fields, such as {next(iter(sources[name]))}"
+                example = next(iter(sources[name]))
+                yield f"case_sources has {name}, but no column holds a field such as {example}"
 
     @property
     def _has_deaths(self) -> bool:
@@ -115,14 +116,16 @@ class Biobank(Source):
         elif not self.has("death_cause") and fields.UNDERLYING_CAUSE not in self.fields:
             yield "Without field 40001 or the death_cause table, no death counts as CVD."
 
-    def photographs(self, ledger: Ledger) -> pa.Table:
-        return ukb_files.find_photographs(str(self.settings.images))
+    def photographs(self, files: list[str], ledger: Ledger) -> pa.Table:
+        return ukb_files.find_photographs(str(self.settings.images), files, ledger)
 
     def narrow(self, sheet: Sheet) -> Sheet:
         if sheet.feed.role not in ("hesin_diag", "death_cause"):
             return sheet
         findings = diagnoses.read_column(sheet, "icd10", 10, self.book)
         findings |= diagnoses.read_column(sheet, "icd9", 9, self.book)
+        if sheet.feed.role == "hesin_diag":
+            findings |= diagnoses.lost_codes(sheet, "icd10", "icd9")
         return diagnoses.relevant(sheet, findings, self.primary_only)
 
     def tidy(self, bucket: Bucket) -> Tidy:
@@ -162,7 +165,10 @@ class Biobank(Source):
             "ethnicity": ethnicity,
             "censor_date": self._censor_dates(participants),
         }
-        known = participants.known
+        known = participants.listed_with(fields.BIRTH_YEAR)
+        if not self.has("hesin_diag"):
+            # Someone who is missing from the file of diagnoses is not known to have had none.
+            known = np.intersect1d(known, participants.listed_with(self.main_codes))
         return tidy.people(known, **{name: values[known] for name, values in columns.items()})
 
     def _censor_dates(self, participants: Participants) -> Days:
@@ -186,22 +192,39 @@ class Biobank(Source):
         for sheet in bucket.sheets("hesin_diag"):
             yield diagnoses.diagnosis_records(sheet, bucket.sheets("hesin"))
         for codes, (dates, version) in self.summaries.items():
-            secondary_too = self.primary_only and codes in fields.ANY_POSITION
-            for items in participants.items(codes) if dates in self.fields else ():
-                findings = self._codes(items, version) & ~(
-                    ANY_CVD | UNREADABLE if secondary_too else 0
-                )
-                kept = items.keep(findings != 0)
-                when = participants.paired(kept, dates, 0, Sheet.event_dates, tidy.NO_DATE)
-                yield tidy.records(kept.person, when, findings[findings != 0])
+            if self.fields.issuperset((codes, dates)):
+                yield from self._summary(participants, codes, dates, version)
         for field, code in fields.FIRST_OCCURRENCES.items():
             for column, sheet in participants.columns(field):
                 yield sheet.events(str(column), self.book.cell_findings(code, 10))
 
+    def _summary(
+        self, participants: Participants, codes: int, dates: int, version: int
+    ) -> Iterator[pa.Table]:
+        wanted = (
+            ~(ANY_CVD | UNREADABLE) if self.primary_only and codes in fields.ANY_POSITION else -1
+        )
+        slots = 1 + max(column.slot for column in self.columns if column.field == dates)
+        coded_slots = np.zeros((slots + 1, participants.size), bool)
+        for items in participants.items(codes):
+            findings = self._codes(items, version) & wanted
+            filled = items.keep(to_numpy(items.text.is_valid()))
+            coded_slots[np.minimum(filled.slots, slots), filled.person] = True
+            kept = items.keep(findings != 0)
+            when = participants.paired(kept, dates, 0, Sheet.event_dates, tidy.NO_DATE)
+            yield tidy.records(kept.person, when, findings[findings != 0])
+        # A date with no code beside it tells of a diagnosis that the export has cut off.
+        for column, sheet in participants.columns(dates):
+            dated = sheet.filled(str(column))
+            lost = dated & ~coded_slots[column.slot, sheet.person]
+            sheet.tally(str(column), f"paired with a code of field {codes}", dated.sum(), lost)
+            if lost.any():
+                yield sheet.keep(lost).events(str(column), UNREADABLE & wanted)
+
     def _ends(self, bucket: Bucket, participants: Participants) -> Iterator[pa.Table]:
         for field, finding in ((fields.LOST, Finding.LOST), (fields.DEATH_DATE, Finding.DEATH)):
             for column, sheet in participants.columns(field):
-                yield sheet.events(str(column), finding)
+                yield sheet.ends(str(column), finding)
         for field in (fields.UNDERLYING_CAUSE, fields.OTHER_CAUSES):
             for items in participants.items(field):
                 yield diagnoses.cause_records(items.person, self._codes(items, 10))

@@ -6,11 +6,11 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import storage
 from cvd_core.errors import InputError
 from cvd_core.user_tables import UserTable, open_table
 from spark_etl.sources import ukb_fields as fields
 from spark_etl.sources.feeds import Feed
+from spark_etl.sources.ledger import SET_ASIDE, Ledger
 
 _RECORD_TABLES = ("hesin", "hesin_diag", "death", "death_cause")
 _EXPECTED = (*fields.ID_COLUMNS, *(f"{table}.eid" for table in _RECORD_TABLES))
@@ -19,7 +19,7 @@ _DATE_FIELDS = {
     *(dates for dates, _ in (fields.ANY_POSITION | fields.PRIMARY_POSITION).values()),
 }
 _PHOTOGRAPH = (
-    r"/(?P<eid>-?\d+)_2101(?P<eye>[56])_(?P<instance>\d)_\d+\.(?i:png|jpe?g|tiff?|dcm|bmp|webp)$"
+    r"^(?P<eid>-?\d+)_2101(?P<eye>[56])_(?P<instance>\d)_\d+\.(?i:png|jpe?g|tiff?|dcm|bmp|webp)$"
 )
 
 
@@ -77,7 +77,10 @@ def _participant_feed(
 ) -> Feed | None:
     found: dict[fields.Column, str] = {}
     for name in table.columns:
-        column = fields.parse_header(name)
+        # Stata's exports have a date twice: as text, and converted.
+        column = (
+            None if name.startswith("ts_") and table.has(name[1:]) else fields.parse_header(name)
+        )
         if column and column.field in wanted_fields and found.setdefault(column, name) != name:
             raise InputError(f"{table.where(name)} holds the same field as '{found[column]}'")
     if not found:
@@ -94,15 +97,18 @@ def _participant_feed(
     )
 
 
-def find_photographs(folder: str) -> pa.Table:
-    """The fundus photographs below a folder. Their `visit_key` is the instance."""
-    uris = pa.array(storage.list_locations(folder), pa.string())
-    names = pc.extract_regex(uris, _PHOTOGRAPH)
+def find_photographs(folder: str, files: list[str], ledger: Ledger) -> pa.Table:
+    """The fundus photographs among a folder's files. Their `visit_key` is the instance."""
+    uris = pa.array(files, pa.string())
+    file_names = pc.list_element(pc.split_pattern(uris, "/", max_splits=1, reverse=True), 1)
+    names = pc.extract_regex(file_names, _PHOTOGRAPH)
+    misnamed = pc.match_substring_regex(file_names.filter(names.is_null()), r"^[^.].*_2101[56]_")
+    ledger.counts[SET_ASIDE, f"{folder}, file names"] += misnamed.true_count
     uris, names = uris.filter(names.is_valid()), names.drop_null()
     if not len(names):
         raise InputError(
             f"images: no file below {folder} is named like a fundus photograph, "
-            "<eid>_21015_<instance>_<array>.png (left) or <eid>_21016_<instance>_<array>.png (right)"
+            "<eid>_<21015 or 21016>_<instance>_<array>.png"
         )
     return pa.table(
         {

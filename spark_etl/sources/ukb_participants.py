@@ -1,4 +1,4 @@
-"""The participant table, whose fields may lie in several files, as arrays with one entry a person."""
+"""The participant table, which may lie in several files, as arrays with one entry a person."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -65,12 +65,17 @@ def _split(cells: pa.Array, where: str) -> pa.Array:
 class Participants:
     def __init__(self, sheets: list[Sheet], size: int) -> None:
         self.size = size
-        self.known = np.unique(np.concatenate([np.zeros(0, np.int32), *(s.person for s in sheets)]))
+        self._sheets = sheets
         self._columns: dict[int, list[tuple[Column, Sheet]]] = defaultdict(list)
         for sheet in sheets:
             for column in sorted(sheet.feed.options):
                 if sheet.rows[str(column)].null_count < len(sheet):
                     self._columns[column.field].append((column, sheet))
+
+    def listed_with(self, field: int) -> Integers:
+        """The people who have a row in a file that holds this field."""
+        sheets = [s for s in self._sheets if any(each.field == field for each in s.feed.options)]
+        return np.unique(np.concatenate([np.zeros(0, np.int32), *(s.person for s in sheets)]))
 
     def columns(self, field: int, instance: int | None = None) -> list[tuple[Column, Sheet]]:
         """The columns of a field that hold anything."""

@@ -15,6 +15,11 @@ from spark_etl.sources.ledger import Ledger
 from spark_etl.sources.scan import Reading
 
 NAMED_READINGS = "readings under a usual name"
+_PHOTOGRAPHS = "The photographs"
+
+
+def _all_digits(ids: pa.Array) -> bool:
+    return pc.ascii_is_decimal(pc.ascii_ltrim(ids, "-")).false_count == 0
 
 
 def problems(reading: Reading, ledger: Ledger, *, whole: bool) -> list[str]:
@@ -96,12 +101,14 @@ class _Verdict:
         others = [
             (feed.where("person_id"), ids) for feed, ids in self._ids if not feed.one_row_a_person
         ]
-        for where, ids in [("The photographs", self.reading.roster.people.ids), *others]:
+        for where, ids in [(_PHOTOGRAPHS, self.reading.roster.people.ids), *others]:
             ids = ids.drop_null()
             strangers = ids.filter(known.places(ids) < 0)
             if not len(strangers):
                 continue
-            if pc.is_in(loosely(known.ids), loosely(strangers)).true_count:
+            if where != _PHOTOGRAPHS and _all_digits(known.ids) and not _all_digits(strangers):
+                cause = "an id is not a number, unlike all those of"
+            elif pc.is_in(loosely(known.ids), loosely(strangers)).true_count:
                 cause = "some ids differ only in leading zeros or letter case from those of"
             elif len(strangers) == len(ids):
                 cause = "no id is among those of"
