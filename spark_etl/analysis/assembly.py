@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from cvd_core.settings.analysis import AnalysisSettings
 from spark_etl.analysis.sample import MISSING, Sample, Score
 
 MOST_LEVELS = 50
+MOST_CODES = 25
 _ALWAYS_BY = ("sex", "age", "ethnicity")
 
 
@@ -25,15 +27,20 @@ def _codes(column: cells.Cells) -> np.ndarray:
     return column.cast(pa.int8()).fill_null(MISSING).to_numpy(zero_copy_only=False)
 
 
-def _is_numeric(column: cells.Cells) -> bool:
-    return any(test(column.type) for test in (pa.types.is_integer, pa.types.is_floating))
+def _is_quantity(rows: pa.Table, name: str) -> bool:
+    """A few distinct whole numbers are taken for codes, such as a centre's, whatever their type."""
+    column = rows[name]
+    if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+        return False
+    values = numbers(column.drop_null().unique())
+    return name in RISK_FACTORS or len(values) > MOST_CODES or bool((values % 1).any())
 
 
 def check_columns(rows: pa.Table, settings: AnalysisSettings, source: str) -> None:
     """Refuse a column that is to be read as categories and has too many."""
     named = [name for name in settings.subgroups if name not in _ALWAYS_BY]
     adjusters = [name for name in settings.adjust_for if name in rows.column_names]
-    named += [name for name in adjusters if not _is_numeric(rows[name])]
+    named += [name for name in adjusters if not _is_quantity(rows, name)]
     for name in named:
         if name in rows.column_names and len(rows[name].drop_null().unique()) > MOST_LEVELS:
             raise InputError(
@@ -52,7 +59,7 @@ def _levels(rows: pa.Table, name: str) -> Iterator[tuple[str, np.ndarray]]:
 
 def _age_bands(age: np.ndarray, starts: list[int]) -> Iterator[tuple[str, np.ndarray]]:
     yield f"age=<{starts[0]}", age < starts[0]
-    for start, stop in zip(starts, starts[1:], strict=False):
+    for start, stop in pairwise(starts):
         yield f"age={start}-{stop - 1}", (age >= start) & (age < stop)
     yield f"age=>={starts[-1]}", age >= starts[-1]
 
@@ -71,7 +78,7 @@ def _covariates(rows: pa.Table, settings: AnalysisSettings) -> Iterator[tuple[st
             continue
         if name == "sex":
             yield "male", numbers(pc.equal(rows[name], "M"))
-        elif _is_numeric(rows[name]):
+        elif _is_quantity(rows, name):
             yield name, numbers(rows[name])
         else:
             unknown = rows[name].is_null().to_numpy()

@@ -13,6 +13,7 @@ from cvd_core import progress, tables
 from cvd_core.catalogue import MODELS
 from cvd_core.study import Study
 from spark_etl.analysis.assembly import numbers
+from spark_etl.analysis.leaks import StudyModels
 from spark_etl.analysis.sample import Score
 from spark_etl.analysis.study_samples import ScoredCohort
 from spark_etl.arrow import to_arrow, to_spark
@@ -21,12 +22,14 @@ from spark_etl.session import spark_session
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_PARTS = ("score", "sd", "confident")
+_PARTS = ("score", "corrected_score", "sd", "confident")
 _READ = ("image_id", "model", "status", "content_hash", *_PARTS)
 _ORDER = [(column, "ascending") for column in ("person_id", "photo_date", "image_id")]
 
 
-def join_scores(study: Study, photographs: Mapping[str, pa.Table]) -> list[ScoredCohort]:
+def join_scores(
+    study: Study, photographs: Mapping[str, pa.Table], trained: StudyModels
+) -> list[ScoredCohort]:
     """Each cohort's rows gain `content_hash` and `ungradable`. Excluded photographs stay."""
     cohorts = {name: rows.sort_by(_ORDER) for name, rows in photographs.items()}
     scores = {name: tables.read_table(study.layout.scores(name), _READ) for name in cohorts}
@@ -42,7 +45,7 @@ def join_scores(study: Study, photographs: Mapping[str, pa.Table]) -> list[Score
             _widen(to_spark(spark, _stack(keys)), to_spark(spark, _stack(scores)), models)
         )
     return [
-        _scored(name, rows, wide.filter(pc.field("cohort") == name).sort_by("row"), models)
+        _scored(name, rows, wide.filter(pc.field("cohort") == name).sort_by("row"), models, trained)
         for name, rows in cohorts.items()
     ]
 
@@ -76,16 +79,20 @@ def _widen(photographs: DataFrame, scores: DataFrame, models: list[str]) -> Data
     )
 
 
-def _scored(name: str, rows: pa.Table, wide: pa.Table, models: list[str]) -> ScoredCohort:
+def _scored(
+    name: str, rows: pa.Table, wide: pa.Table, models: list[str], trained: StudyModels
+) -> ScoredCohort:
     added = ["content_hash", "ungradable"]
     rows = rows.select([column for column in rows.column_names if column not in added])
     for column in added:
         rows = rows.append_column(column, wide[column])
     scores = {}
     for number, model in enumerate(models):
-        score, sd, confident = (numbers(wide[f"{part}_{number}"]) for part in _PARTS)
-        has_dropout = not np.isnan(confident).all()
-        scores[model] = (
-            Score(score, sd=sd, confident=confident == 1) if has_dropout else Score(score)
-        )
+        score, corrected, sd, confident = (numbers(wide[f"{part}_{number}"]) for part in _PARTS)
+        if not trained.members(model):
+            scores[model] = Score(score, is_equation=True)
+        elif np.isnan(confident).all():
+            scores[model] = Score(score, corrected)
+        else:
+            scores[model] = Score(score, corrected, sd, confident == 1)
     return ScoredCohort(name, rows, scores)

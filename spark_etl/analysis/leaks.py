@@ -1,9 +1,11 @@
 """Keeps everyone whom a model may have learnt from out of its evaluation."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,6 +13,11 @@ from cvd_core import freshness, model_folder
 from cvd_core.catalogue import MODELS
 from cvd_core.model_folder import CohortSplit, ModelIndex
 from cvd_core.study import Study
+from spark_etl.analysis.assembly import numbers
+
+# Ages may be given in whole years.
+_SAME_BIRTH_YEARS = 1.1
+_CLERICAL_ERRORS = 0.1
 
 
 @dataclass(frozen=True)
@@ -60,10 +67,34 @@ def _among(column: pa.ChunkedArray, values: pa.ChunkedArray) -> np.ndarray:
     return pc.is_in(column, values.drop_null().unique()).to_numpy()
 
 
+def _traits(rows: pa.Table) -> pd.DataFrame:
+    born = numbers(rows["photo_date"].cast(pa.int32())) / 365.25 - numbers(rows["age"])
+    traits = pd.DataFrame({"male": numbers(pc.equal(rows["sex"], "M")), "born": born})
+    return traits.groupby(rows["person_id"].to_numpy()).first()
+
+
+def sharing_identifiers(cohorts: Mapping[str, pa.Table]) -> set[tuple[str, str]]:
+    """The pairs of cohorts, both ways round, in which one `person_id` means one person.
+
+    Two sources may both count from 1. Then about half of the common identifiers differ in sex, and
+    most in date of birth. Without either to go by, identifiers belong to their own cohort.
+    """
+    traits = {name: _traits(rows) for name, rows in cohorts.items()}
+    pairs = set()
+    for first, second in permutations(cohorts, 2):
+        gap = (traits[first] - traits[second]).abs().dropna(how="all")
+        differ = (gap["male"] > 0) | (gap["born"] > _SAME_BIRTH_YEARS)
+        if len(gap) and differ.mean() <= _CLERICAL_ERRORS:
+            pairs.add((first, second))
+    return pairs
+
+
 def find_leaks(
-    cohorts: Mapping[str, pa.Table], closed: Mapping[str, list[str]]
+    cohorts: Mapping[str, pa.Table],
+    closed: Mapping[str, list[str]],
+    sharing: Collection[tuple[str, str]] = (),
 ) -> dict[str, Leaks]:
-    """From each cohort's `person_id`, `split` and `content_hash`, and the splits closed to a model.
+    """From each cohort's `person_id`, `split` and `content_hash`, and a model's closed splits.
 
     A copy of a training photograph shows that its owner is in the training data under another
     identifier, so all of that person's photographs go with it.
@@ -72,15 +103,16 @@ def find_leaks(
         name: _among(rows["split"], pa.chunked_array([closed[name]], pa.string()))
         for name, rows in cohorts.items()
     }
-    learnt = pa.chunked_array(
-        [
-            rows["content_hash"].filter(in_closed[name]).combine_chunks()
-            for name, rows in cohorts.items()
-        ]
-    )
+
+    def learnt(column: str, names: Iterable[str]) -> pa.ChunkedArray:
+        parts = [cohorts[name][column].filter(in_closed[name]).combine_chunks() for name in names]
+        return pa.chunked_array(parts)
+
     leaks = {}
     for name, rows in cohorts.items():
-        copies = _among(rows["content_hash"], learnt) & ~in_closed[name]
-        owners = rows["person_id"].filter(copies | in_closed[name])
-        leaks[name] = Leaks(_among(rows["person_id"], owners), copies)
+        person = rows["person_id"]
+        copies = _among(rows["content_hash"], learnt("content_hash", cohorts)) & ~in_closed[name]
+        alike = [other for other in cohorts if other == name or (name, other) in sharing]
+        seen = _among(person, person.filter(copies)) | _among(person, learnt("person_id", alike))
+        leaks[name] = Leaks(seen, copies)
     return leaks

@@ -12,10 +12,14 @@ from cvd_core import progress
 from cvd_core.results import ALL, CONFIDENT, LANDMARK
 from spark_etl.analysis.figures import comparisons, coverage, future_disease, present_disease
 from spark_etl.analysis.figures.sheet import Records, Sheet
-from spark_etl.analysis.sample import Options, Sample
+from spark_etl.analysis.sample import Options, Sample, count_people
 from spark_etl.session import spark_session
 
 Figures = Callable[[Sheet], None]
+# The name of a smaller subgroup would publish what a few people wrote, or where they were seen.
+_SMALLEST_SUBGROUP = 5
+# About a second of work, against the fifth of a second that it takes to start a Python task.
+_ROWS_A_TASK = 3_000_000
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,11 @@ def _subsets(sample: Sample, model: str) -> dict[str, list[Figures]]:
     if not np.isnan(sample.time).all():
         subsets[LANDMARK] = [future_disease.continuous, future_disease.grouped]
         brief.append(future_disease.in_brief)
-    return subsets | dict.fromkeys(sample.subgroups, brief)
+    return subsets | {
+        name: brief
+        for name, rows in sample.subgroups.items()
+        if count_people(sample.person[rows]) >= _SMALLEST_SUBGROUP
+    }
 
 
 def plan(samples: Sequence[Sample]) -> Iterator[Piece]:
@@ -88,10 +96,13 @@ def compute_on_spark(
     pieces = list(enumerate(plan(samples)))
     # Neighbours cost about the same, so dealing them out at random evens the partitions' work.
     dealt = [pieces[i] for i in np.random.default_rng(0).permutation(len(pieces))]
+    if partitions is None:
+        work = sum(len(samples[piece.sample].person) for _, piece in pieces) // _ROWS_A_TASK
+        partitions = max(2 * context.defaultParallelism, min(work, len(pieces)))
     shared = context.broadcast(samples)
     try:
         with progress.task("Computing the statistics"):
-            spread = context.parallelize(dealt, partitions or 6 * context.defaultParallelism)
+            spread = context.parallelize(dealt, partitions)
             computed = spread.mapValues(lambda p: p.compute(shared.value, options)).collectAsMap()
     finally:
         shared.destroy()

@@ -10,13 +10,13 @@ from cvd_core import cells, manifests
 from cvd_core.catalogue import RISK_FACTORS
 from cvd_core.delimited import blank_missing
 from cvd_core.errors import InputError
+from cvd_core.prior_correction import prior_corrected
 from cvd_core.progress import say
 from cvd_core.results import ALL
 from cvd_core.settings.analysis import AnalysisSettings
 from cvd_core.user_tables import UserTable, open_table
 from spark_etl.analysis.assembly import check_columns, numbers, photograph_sample
 from spark_etl.analysis.sample import Sample, Score
-from spark_etl.analysis.statistics.logistic import prior_corrected
 
 COHORT = "scores"
 _FOLLOW_UP = ("time_years", "event")

@@ -20,7 +20,7 @@ from spark_etl.analysis.assembly import check_columns
 from spark_etl.analysis.baseline import describe_cohort
 from spark_etl.analysis.figures.sheet import Records
 from spark_etl.analysis.joining import join_scores
-from spark_etl.analysis.leaks import Leaks, StudyModels, find_leaks
+from spark_etl.analysis.leaks import Leaks, StudyModels, find_leaks, sharing_identifiers
 from spark_etl.analysis.plan import compute_on_spark
 from spark_etl.analysis.sample import Options, Sample
 from spark_etl.analysis.scores_file import read_scores
@@ -34,9 +34,7 @@ def analyze_study(study: Study) -> Results:
         photographs = {name: tables.read_table(study.layout.cohort(name)) for name in study.cohorts}
         _check_named_columns(photographs, study.analysis)
         models = StudyModels.of(study)
-        cohorts = [
-            study_samples.with_model_facts(c, models) for c in join_scores(study, photographs)
-        ]
+        cohorts = join_scores(study, photographs, models)
         samples, records = _evaluation_samples(study, cohorts, models)
         records["baseline"] = [row for cohort in cohorts for row in _baseline(study, cohort)]
         records |= compute_on_spark(samples, _options(study.analysis, study.seed))
@@ -69,8 +67,8 @@ def analyze_scores(
     if control_fraction is not None and not 0 < control_fraction <= 1:
         raise InputError("The control fraction must be above 0 and at most 1.")
     try:
-        settings = AnalysisSettings(
-            unit="photograph", subgroups=list(subgroups), resamples=resamples
+        settings = AnalysisSettings.model_validate(
+            {"unit": "photograph", "subgroups": list(subgroups), "resamples": resamples}
         )
     except ValidationError as error:
         problem = error.errors()[0]
@@ -123,8 +121,14 @@ def _evaluation_samples(
     study: Study, cohorts: list[ScoredCohort], models: StudyModels
 ) -> tuple[list[Sample], Records]:
     rows = {cohort.name: cohort.rows for cohort in cohorts}
+    sharing = sharing_identifiers(rows)
+    for first, second in sorted(pair for pair in sharing if pair[0] < pair[1]):
+        progress.say(
+            f"{first} and {second} have people in common; "
+            "those whom a model learnt from are left out of its evaluation."
+        )
     leaks = {
-        model: find_leaks(rows, {name: models.closed_splits(model, name) for name in rows})
+        model: find_leaks(rows, {name: models.closed_splits(model, name) for name in rows}, sharing)
         for model in {model for cohort in cohorts for model in cohort.scores}
     }
     samples, sizes = [], []

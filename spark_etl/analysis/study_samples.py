@@ -17,9 +17,8 @@ from spark_etl.analysis.assembly import (
     person_numbers,
     photograph_sample,
 )
-from spark_etl.analysis.leaks import Leaks, StudyModels
+from spark_etl.analysis.leaks import Leaks
 from spark_etl.analysis.sample import MISSING, Sample, Score, count_people, merged_pce_category
-from spark_etl.analysis.statistics.logistic import prior_corrected
 
 _LATENT_PREFIX = "label_latent_"
 _TRAINED_HERE = "not evaluated: the model may have been trained or pretrained on these people"
@@ -33,19 +32,6 @@ class ScoredCohort:
     name: str
     rows: pa.Table
     scores: dict[str, Score]
-
-
-def with_model_facts(cohort: ScoredCohort, models: StudyModels) -> ScoredCohort:
-    """Mark the risk equations, and add the other models' prior-corrected probabilities."""
-    scores = {}
-    for model, score in cohort.scores.items():
-        corrected = [
-            prior_corrected(cohort.scores[member].values, models.indexes[member].control_fraction)
-            for member in models.members(model)
-        ]
-        mean = np.mean(corrected, axis=0) if corrected else None
-        scores[model] = replace(score, corrected=mean, is_equation=not corrected)
-    return replace(cohort, scores=scores)
 
 
 def eligible(rows: pa.Table) -> np.ndarray:

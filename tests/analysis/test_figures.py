@@ -107,6 +107,8 @@ def test_the_confident_subset_stands_beside_its_coverage(rows, estimates):
     ours = estimates[estimates["subset"] == "confident"]
     assert figure(ours, "auroc", subset="confident")["estimate"] == pytest.approx(auroc(sure))
     assert figure(ours, "coverage", subset="confident")["estimate"] == len(sure) / len(rows)
+    at_risk = rows.loc[rows["label"] == 0, "a_confident"].mean()
+    assert figure(ours, "coverage_at_risk", subset="confident")["estimate"] == at_risk
     extreme = rows.loc[(rows["a"] - 0.5).abs().nlargest(len(sure), keep="all").index]
     assert figure(ours, "auroc_same_coverage", subset="confident")["estimate"] == pytest.approx(
         auroc(extreme)
@@ -171,6 +173,17 @@ def test_small_cells_are_counted_in_people_not_photographs(rows, tmp_path):
     three_cases = pd.concat([rows[rows["label"] == 1][:6], rows[rows["label"] == 0]])
     ours = figure(analyse(three_cases, tmp_path)["estimates"], "auroc")
     assert (ours["events"], ours["fewest_people"]) == (6, 3)
+
+
+def test_a_rare_value_names_no_subgroup_and_incomplete_rows_are_owned_up_to(rows, tmp_path):
+    rare = rows.index < 8
+    rows = rows.assign(
+        ethnicity=np.where(rare, "rare", "common"), diabetes=rows["diabetes"].mask(rare)
+    )
+    estimates = analyse(rows, tmp_path)["estimates"]
+    assert {name for name in estimates["subset"] if "ethnicity" in name} == {"ethnicity=common"}
+    assert "lack a covariate" in figure(estimates, "hr_risk_factors", "score_per_sd")["note"]
+    assert figure(estimates, "hr_adjusted", "score_per_sd")["note"] == ""
 
 
 def without_events_in(rows, members):

@@ -1,4 +1,4 @@
-"""Each formula against a slow or independent implementation, and the traps that others fell into."""
+"""Each formula against a slow or independent implementation, and its known traps."""
 
 import math
 from itertools import permutations
@@ -165,7 +165,7 @@ def test_cox_uses_efron_ties_like_lifelines(followed):
 
 
 def efron_gradient(time, event, x, beta, weight):
-    """Of the weighted partial likelihood as R defines it: one term for each event, in time order."""
+    """Of the weighted partial likelihood, as in R: one term for each event, in time order."""
     risk, terms = weight * np.exp(beta * x), []
     for moment in np.unique(time[event]):
         tied = event & (time == moment)

@@ -17,7 +17,8 @@ from cvd_core.results import load_results
 from cvd_core.settings.analysis import PAPER, AnalysisSettings
 from cvd_core.splits import is_internal
 from cvd_core.study import load_study
-from spark_etl.analysis.leaks import Leaks, find_leaks
+from spark_etl.analysis.assembly import photograph_sample
+from spark_etl.analysis.leaks import Leaks, find_leaks, sharing_identifiers
 from spark_etl.analysis.sample import Score
 from spark_etl.analysis.stage import analyze_study
 from spark_etl.analysis.study_samples import ScoredCohort, analysed_rows, samples_of
@@ -37,7 +38,7 @@ path = "biobank.csv"
 resamples = 100
 {analysis}
 """
-FRACTIONS = {"logistic": 0.5, "image": 0.2, "multimodal_all": 0.3}
+TRAINED = ("logistic", "image", "multimodal_all")
 
 
 def as_cohort(rows):
@@ -60,7 +61,9 @@ def cohorts(seed):
         rows["pce"] = expit(logit(rows["b"]) / 2 - 2.2)
     # The first external person has a development photograph, and the second an internal one.
     for row, split in ((0, "development"), (2, "internal")):
-        biobank.loc[row, "content_hash"] = hospital.query("split == @split")["content_hash"].iloc[0]
+        biobank.loc[row, "content_hash"] = hospital["content_hash"][
+            hospital["split"] == split
+        ].iloc[0]
     biobank["label_latent_6"] = biobank["label_latent_0"] = biobank["label"]
     biobank.loc[100:139, ["label", "label_latent_6", "time_years", "event"]] = np.nan
     biobank.loc[100:139, "label_latent_0"] = 1
@@ -69,7 +72,7 @@ def cohorts(seed):
 
 def write_study(folder, seed=0, analysis=""):
     (folder / "study.toml").write_text(STUDY.format(seed=seed, analysis=analysis))
-    study, models = load_study(folder / "study.toml"), [*FRACTIONS, "ensemble", "pce"]
+    study, models = load_study(folder / "study.toml"), [*TRAINED, "ensemble", "pce"]
     for name, rows in cohorts(seed).items():
         cohort = as_cohort(rows.drop(columns=[*models, "content_hash"]))
         tables.publish_table(study.layout.cohort(name), cohort, Provenance(kind="cohort"))
@@ -77,6 +80,7 @@ def write_study(folder, seed=0, analysis=""):
         sampled = long["model"].isin(["image", "multimodal_all"])
         long = long.assign(
             status="ok",
+            corrected_score=long["score"] / 4,
             sd=np.where(sampled, 0.05, np.nan),
             confident=((long["score"] - 0.5).abs() > 0.1).astype("boolean").where(sampled),
         ).sample(frac=1, random_state=0)
@@ -89,14 +93,13 @@ def write_study(folder, seed=0, analysis=""):
 
 def write_models(study):
     division = model_folder.describe_cohort(study, "hospital")
-    for name, fraction in FRACTIONS.items():
+    for name in TRAINED:
         splits = ("development", "internal") if name.endswith("_all") else ("development",)
         index = model_folder.ModelIndex(
             name=name,
             fingerprint=name,
             architecture=model_folder.Architecture(),
             trained_on=(model_folder.Exposure(cohort=division, splits=splits),),
-            control_fraction=fraction,
         )
         model_folder.publish(study.layout.model(name), index, {}, {})
 
@@ -193,11 +196,10 @@ def test_pce_categories_alone_and_crossed_with_the_predicted_class(results, peop
         assert ours["estimate"] == pytest.approx(expected, rel=1e-3)
 
 
-def test_each_member_of_the_ensemble_is_corrected_by_its_own_fraction(results):
-    rows = cohorts(0)["biobank"][2:].dropna(subset="label")
-    risk = sum(expit(logit(rows[m]) + np.log(FRACTIONS[m])) for m in ("logistic", "image")) / 2
-    ours = external(results, "observed_over_expected_corrected", model="ensemble")
-    assert ours["estimate"] == pytest.approx(rows["label"].sum() / risk.sum())
+def test_the_corrected_probability_is_calibrated_beside_the_score(results, people):
+    rows = people[1:].dropna(subset="label")
+    ours = external(results, "observed_over_expected_corrected", model="image")
+    assert ours["estimate"] == pytest.approx(rows["label"].sum() / (rows["image"] / 4).sum())
 
 
 def test_the_baseline_describes_every_split(results):
@@ -274,3 +276,30 @@ def test_photographs_without_a_hash_are_not_copies_of_each_other():
     leaks = find_leaks({"c": rows}, {"c": ["development"]})["c"]
     assert leaks.seen.tolist() == [True, False, True, True]
     assert not leaks.copies.any()
+
+
+def test_training_people_are_found_in_another_cohort_but_coinciding_numbers_are_not():
+    given = cohorts(0)
+    revisit = given["hospital"][:100].assign(split="external", content_hash="another photograph")
+    rows = {name: as_cohort(each) for name, each in (given | {"revisit": revisit}).items()}
+    sharing = sharing_identifiers(rows)
+    assert sharing == {("hospital", "revisit"), ("revisit", "hospital")}
+    leaks = find_leaks(rows, {"hospital": ["development"], "biobank": [], "revisit": []}, sharing)
+    assert (
+        leaks["revisit"].seen.tolist()
+        == (given["hospital"]["split"][:100] == "development").tolist()
+    )
+
+
+def test_numbered_centres_are_adjusted_for_as_categories_and_measurements_as_lines():
+    rows = two_eyes(30).assign(centre=[11001, 11002, 11009] * 20, bmi=np.linspace(20, 30, 60))
+    settings = AnalysisSettings(adjust_for=["centre", "bmi"])
+    sample = photograph_sample("c", "external", as_cohort(rows), {}, settings)
+    assert list(sample.covariates) == [
+        "male",
+        "age",
+        "diabetes",
+        "centre=11002",
+        "centre=11009",
+        "bmi",
+    ]

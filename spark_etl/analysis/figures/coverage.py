@@ -8,6 +8,7 @@ import numpy as np
 from cvd_core.catalogue import THRESHOLD
 from cvd_core.results import ALL
 from spark_etl.analysis.figures.sheet import Basis, Sheet, once
+from spark_etl.analysis.sample import Rows
 from spark_etl.analysis.statistics import discrimination
 from spark_etl.analysis.statistics.inference import UndefinedError, proportion
 
@@ -44,15 +45,23 @@ def coverage_curves(sheet: Sheet) -> None:
             )
 
 
+def _coverage(sheet: Sheet, statistic: str, rows: Rows, outcome: np.ndarray) -> None:
+    confident = sheet.members()[rows.index]
+    basis = replace(
+        Basis.of(rows, outcome), fewest_people=rows.fewest_people(2 * confident + outcome)
+    )
+    method = "share of the rows that are confident, Wilson interval"
+    sheet.add_twins(statistic, "", basis, method, lambda person: proportion(confident, person))
+
+
 def confident_share(sheet: Sheet) -> None:
     """For the confident subset: its coverage, and the AUROC of as many rows furthest from 0.5."""
-    rows = replace(sheet, subset=ALL).labelled()
-    confident = sheet.members()[rows.index]
-    fewest = rows.fewest_people(2 * confident + rows.case)
-    basis = replace(Basis.of(rows, rows.case), fewest_people=fewest)
-    method = "share of the labelled rows that are confident, Wilson interval"
-    sheet.add_twins("coverage", "", basis, method, lambda person: proportion(confident, person))
+    whole = replace(sheet, subset=ALL)
+    rows, at_risk = whole.labelled(), whole.followed()
+    _coverage(sheet, "coverage", rows, rows.case)
+    _coverage(sheet, "coverage_at_risk", at_risk, at_risk.event)
 
+    confident = sheet.members()[rows.index]
     distance, count = np.abs(rows.score - THRESHOLD), confident.sum(keepdims=True)
     least = discrimination.least_certainty(distance, count) if count else np.inf
     extreme = rows.take(distance >= least)

@@ -128,7 +128,7 @@ def _per_sd(sheet: Sheet, everyone: Rows, suffix: str, adjust_for: tuple[str, ..
     sheet.add_twins(
         f"hr{suffix}",
         PER_SD,
-        Basis.of(rows, rows.event),
+        Basis.of(rows, rows.event).out_of(everyone),
         _method(cox, suffix, covariates),
         lambda person: exponentiated(cox().fit.coefficient(PER_SD, person)),
     )
@@ -161,7 +161,8 @@ def _hazard_ratios(
     cox = once(fit)
     method = f"{_method(cox, suffix, covariates)}, against {grouping.levels[0]}"
     for level, name in enumerate(indicators, 1):
-        sheet.add_twins(f"hr{suffix}", name, grouping.basis(level), method, partial(ratio, name))
+        basis = grouping.basis(level).out_of(everyone.rows)
+        sheet.add_twins(f"hr{suffix}", name, basis, method, partial(ratio, name))
     return grouping, cox
 
 

@@ -212,7 +212,8 @@ def _with_risk_factors(sheet: Sheet, everyone: Rows) -> None:
     fit = once(
         lambda: logistic.fit_logistic(rows.case, {PER_SD: rows.per_sd(population)}, covariates)
     )
-    method, basis = f"logistic regression, {adjustment(fit, covariates)}", labelled_basis(rows)
+    method = f"logistic regression, {adjustment(fit, covariates)}"
+    basis = labelled_basis(rows).out_of(everyone)
 
     def ratio(term: str, person: np.ndarray | None) -> Estimate:
         return exponentiated(fit().coefficient(term, person))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,6 +43,12 @@ class Basis:
     @classmethod
     def of(cls, rows: Rows, outcome: np.ndarray, note: str = "") -> "Basis":
         return cls(rows, len(rows), int(outcome.sum()), rows.fewest_people(outcome), note)
+
+    def out_of(self, everyone: Rows) -> "Basis":
+        """Say so if an adjusted figure rests on fewer rows than the crude one."""
+        if len(self.rows) == len(everyone):
+            return self
+        return replace(self, note="rows that lack a covariate are left out")
 
 
 @dataclass

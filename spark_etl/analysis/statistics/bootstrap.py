@@ -15,6 +15,12 @@ _BLOCK = 2**16
 _CELLS_A_PASS = 2**17
 
 
+def _draw(random: np.random.Generator, below: int, count: int) -> np.ndarray:
+    if below == _BLOCK:
+        return random.bit_generator.random_raw(count // 4 + 1).view(np.uint16)[:count]
+    return random.integers(below, size=count)
+
+
 def times_drawn(random: np.random.Generator, people: int, resamples: int) -> np.ndarray:
     """How often each person is drawn in each resample with replacement: [resamples, people]."""
     starts = np.arange(0, people, _BLOCK)
@@ -22,7 +28,7 @@ def times_drawn(random: np.random.Generator, people: int, resamples: int) -> np.
     quotas = random.multinomial(people, sizes / people, size=resamples)
     counts = np.empty((resamples, people), np.uint8)
     for start, size, quota in zip(starts, sizes, quotas.T, strict=True):
-        drawn: np.ndarray = random.integers(size, size=quota.sum(), dtype=np.uint16)
+        drawn = _draw(random, size, quota.sum())
         if resamples > 1:
             drawn = drawn + np.repeat(np.arange(resamples) * size, quota)
         tally = np.bincount(drawn, minlength=resamples * size)
@@ -31,12 +37,12 @@ def times_drawn(random: np.random.Generator, people: int, resamples: int) -> np.
 
 
 def resampled_aurocs(
-    score: np.ndarray, case: np.ndarray, person: np.ndarray, resamples: int, seed: int
+    score: np.ndarray, case: np.ndarray, person: np.ndarray | None, resamples: int, seed: int
 ) -> np.ndarray:
-    """The AUROC of each resample that has both classes. People are numbered 0, 1, ... with no gap."""
+    """The AUROC of each resample that has both classes. People are numbered with no gap."""
     order = np.argsort(score, kind="stable")
     score, case = score[order], case[order]
-    person = person[order]
+    person = np.arange(len(score)) if person is None else person[order]
     people = int(person.max()) + 1
     case_people, control_people = person[case], person[~case]
     below, not_above = (
@@ -66,7 +72,7 @@ def bootstrap_auroc(
     people = np.arange(len(score)) if person is None else person
     if any(np.ptp(people[in_class]) == 0 for in_class in (case, ~case)):
         return Estimate(value, note=TOO_FEW_PEOPLE)
-    aurocs = resampled_aurocs(score, case, people, resamples, seed)
+    aurocs = resampled_aurocs(score, case, person, resamples, seed)
     low, high = np.quantile(aurocs, [0.025, 0.975]).tolist()
     note = "resamples with only one class were left out" if len(aurocs) < resamples else ""
     return Estimate(value, low, high, se=float(aurocs.std(ddof=1)), note=note)

@@ -94,7 +94,7 @@ def proportion(successes: np.ndarray, person: np.ndarray | None) -> Estimate:
         size = min(share * (1 - share) / variance, len(successes))
     else:
         # No spread to learn the correlation from, so a person's rows count as one.
-        size = len(successes) if person is None else np.count_nonzero(np.bincount(person))
+        size = len(successes) if person is None else len(np.unique(person))
     centre = (share + Z**2 / (2 * size)) / (1 + Z**2 / size)
     margin = Z * math.sqrt(share * (1 - share) / size + (Z / (2 * size)) ** 2) / (1 + Z**2 / size)
     return Estimate(

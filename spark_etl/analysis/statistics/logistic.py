@@ -77,8 +77,3 @@ def observed_over_expected(
         raise UndefinedError("no cases are observed, or none expected")
     variance = variance_of_sum(case / observed - probability / expected, person)
     return exponentiated(wald(float(np.log(observed / expected)), variance))
-
-
-def prior_corrected(score: np.ndarray, control_fraction: float) -> np.ndarray:
-    """The probability before controls were undersampled to `control_fraction` for training."""
-    return control_fraction * score / (control_fraction * score + 1 - score)

@@ -13,7 +13,7 @@ CENSORED, EVENT, COMPETING = 0, 1, 2
 
 @dataclass(frozen=True)
 class Timeline:
-    """Follow-up reduced to order: the distinct event times, and how many of them each row reached."""
+    """Follow-up reduced to order: the distinct event times, and how many each row reached."""
 
     times: np.ndarray
     survived: np.ndarray
