@@ -28,7 +28,7 @@ EXPLANATION = (
 )
 
 _RATIOS_OF_COUNTS = (
-    "(accuracy|sensitivity|specificity|ppv|npv|coverage|survival|.*_incidence)(_naive)?"
+    "(accuracy|sensitivity|specificity|ppv|npv|coverage.*|survival|.*_incidence)(_naive)?"
 )
 _ESTIMATED = ["estimate", "ci_low", "ci_high", "p_value"]
 # For each table, the columns to round and those that may pass unchanged. The rest are dropped.
@@ -50,9 +50,19 @@ def rounded(counts: Any) -> Any:
     return (counts + 2) // 5 * 5 * (counts >= SMALLEST_COUNT)
 
 
-def _withhold_estimates(estimates: pd.DataFrame) -> pd.DataFrame:
+def _is_pooled_ratio(estimates: pd.DataFrame, odds: pd.DataFrame) -> pd.Series:
+    """The ratio of one decile, beside that of a band which holds it, would expose the others."""
+    single = odds[odds["lowest"] == odds["highest"]]
+    alone = set(single[[*KEY, "lowest"]].astype(str).itertuples(index=False, name=None))
+    ratios = estimates.loc[estimates["statistic"].str.startswith("decile_or"), [*KEY, "term"]]
+    pooled = [not {row, (*row[:-1], "1")} <= alone for row in ratios.itertuples(False, None)]
+    return pd.Series(pooled, ratios.index, bool).reindex(estimates.index, fill_value=False)
+
+
+def _withhold_estimates(estimates: pd.DataFrame, odds: pd.DataFrame) -> pd.DataFrame:
     kept = estimates[~estimates["statistic"].str.fullmatch(_RATIOS_OF_COUNTS)].copy()
-    few = kept["fewest_people"].between(1, FEWEST_PEOPLE - 1) & kept["estimate"].notna()
+    few = kept["fewest_people"].between(1, FEWEST_PEOPLE - 1) | _is_pooled_ratio(kept, odds)
+    few &= kept["estimate"].notna()
     kept.loc[few, _ESTIMATED] = np.nan
     kept.loc[few, "note"] = WITHHELD
     # A subgroup is named by a value from the data, which could be one person's own.
@@ -131,12 +141,12 @@ def _pool_deciles(results: Results) -> dict[str, pd.DataFrame]:
 
 def protect(results: Results) -> dict[str, pd.DataFrame]:
     """The result tables as they may be shown. `odds` and `calibration` replace `deciles`."""
+    safe = _pool_deciles(results)
     tables = {name: getattr(results, name) for name in _COLUMNS} | {
-        "estimates": _withhold_estimates(results.estimates),
+        "estimates": _withhold_estimates(results.estimates, safe["odds"]),
         "coverage": _withhold_coverage(results.coverage),
         "baseline": _withhold_baseline(results.baseline),
     }
-    safe = _pool_deciles(results)
     for name, (counts, others) in _COLUMNS.items():
         keys = [key for key in KEY if key in TABLES[name].names]
         shown = rounded(tables[name][counts.split()].fillna(0).astype("int64"))

@@ -135,4 +135,6 @@ def _study(study: Study) -> StudyRecord:
 
 def gather(analysis_folder: str, study: Study | None) -> Evidence:
     results = load_results(analysis_folder)
-    return Evidence(results.provenance, disclosure.protect(results), study and _study(study))
+    return Evidence(
+        results.provenance, disclosure.protect(results), _study(study) if study else None
+    )

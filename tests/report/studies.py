@@ -83,7 +83,13 @@ def _store_cohort(study, name, people):
     provenance = freshness.cohort_provenance(study, name)
     tables.publish_table(study.layout.cohort(name), table, provenance)
     left = len(people) + np.array([46, 43, 42, 12, 0])
-    steps = ["listed", "withdrawn", "under_18", "retinal_disease", "latent_window"]
+    steps = [
+        "listed",
+        "withdrawn",
+        f"moved to the {RARE} clinic",
+        "retinal_disease",
+        "latent_window",
+    ]
     attrition = pd.DataFrame({"step": steps, "people": left, "photographs": 2 * left})
     tables.write_csv(study.layout.attrition(name), attrition)
     return rows

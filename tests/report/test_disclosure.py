@@ -69,8 +69,11 @@ def test_an_estimate_that_rests_on_few_people_is_withheld(results, fewest, is_sh
 
 
 def test_a_rare_value_does_not_name_a_subgroup(results):
-    assert f"ethnicity={RARE}" in set(results.estimates["subset"])
-    assert f"ethnicity={RARE}" not in set(protect(results)["estimates"]["subset"])
+    aurocs = results.estimates.query("statistic == 'auroc'").head(2)
+    named = aurocs.assign(subset=[f"site={RARE}", "site=large"], fewest_people=[4, 5])
+    assert protect(replace(results, estimates=named))["estimates"]["subset"].tolist() == [
+        "site=large"
+    ]
 
 
 def _odds(results, cases, fewest=9, clustered=()):
@@ -89,6 +92,25 @@ def test_deciles_with_few_cases_are_pooled_and_leave_no_small_remainder(results)
     assert odds[["estimate", "ci_low", "ci_high"]].iloc[-1].tolist() == pytest.approx(
         [expected.statistic, *expected.confidence_interval()]
     )
+
+
+def test_the_ratio_of_a_decile_is_withheld_if_a_band_holds_it_or_the_reference(results):
+    def shown(cases):
+        deciles = results.deciles.head(10).assign(cases=cases, controls=50)
+        stored = results.estimates.query("statistic == 'decile_or'").head(9)
+        changed = replace(results, deciles=deciles, estimates=stored.assign(fewest_people=5))
+        return protect(changed)["estimates"].dropna(subset="estimate")["term"].tolist()
+
+    assert shown([9] * 8 + [2, 30]) == list("2345678")
+    assert shown([0] + [9] * 9) == []
+
+
+def test_a_late_event_that_tips_the_rounding_does_not_sink_the_curve():
+    at_risk = np.linspace(400, 10, 40).astype(int)
+    counts = pd.DataFrame({"at_risk": at_risk, "events": np.arange(40) // 3, "competing": 0})
+    exact = np.prod(1 - np.diff(counts["events"]) / at_risk[:-1])
+    curve = ratios.life_table(rounded(counts).assign(years=range(40)))
+    assert curve["survival"].iloc[-1] == pytest.approx(exact, abs=0.04)
 
 
 def test_many_photographs_of_few_people_do_not_make_a_decile_large(results):

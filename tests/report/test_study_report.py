@@ -9,7 +9,8 @@ from cvd_core.results import load_results
 from tests.report.studies import RARE, simulate_people
 
 COUNTS = re.compile(
-    r"People.*|Complete|Photographs.*|Cases|Events|.* rows|Eligible.*|Without a score|Of people.*|Copies.*"
+    r"People.*|Complete|Photographs.*|Cases|Events|.* rows|Eligible.*"
+    r"|Without a score|Of people.*|Copies.*"
 )
 
 

@@ -9,6 +9,7 @@ from cvd_app.report.blocks import Block, Figure, Gap, Row, Section, Table
 from cvd_app.report.drawing import Canvas
 from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
+from cvd_app.report.ratios import smoothed
 
 Panel = tuple[Evaluation, dict[str, pd.DataFrame]]
 _CORRECTED = (
@@ -74,10 +75,13 @@ def _decision_curves(at: Evaluation) -> dict[str, pd.DataFrame]:
         counts, label = at.rows("decision", model, scale="corrected"), f"{model}, corrected"
         if counts.empty:
             counts, label = at.rows("decision", model, scale="score"), model
+        counts = counts.iloc[::-1]  # So that the counts rise.
+        referred = (counts["tp"] + counts["fp"]).to_numpy()
+        true, false = (smoothed(counts[side], referred) for side in ("tp", "fp"))
         n = counts["cases"] + counts["controls"]
         odds = counts["threshold"] / (1 - counts["threshold"])
         curve = counts[["threshold"]].assign(
-            benefit=((counts["tp"] - counts["fp"] * odds) / n).where(counts["tp"] > 0),
+            benefit=((true - false * odds) / n).where(counts["tp"] > 0),
             everyone=(counts["cases"] - counts["controls"] * odds) / n,
         )
         if curve["benefit"].count() > 1 and counts["controls"].all():

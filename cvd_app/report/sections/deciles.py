@@ -37,8 +37,8 @@ def _bands(at: Evaluation, model: str) -> list[Band]:
     for lowest, highest, value, low, high in pooled.itertuples(index=False, name=None):
         if not bands:
             ratio = REFERENCE
-        elif lowest == highest and bands[0].highest == 1:
-            ratio = at.estimate(model, "decile_or", str(lowest))
+        elif stored := at.estimate(model, "decile_or", str(lowest)):
+            ratio = stored
         else:
             ratio = Estimate(value, low, high, note="not clustered by person" * at.clustered)
         bands.append(Band(lowest, highest, ratio))

@@ -9,7 +9,7 @@ from cvd_app.report.blocks import Block, Figure, Gap, Row, Section, Table, count
 from cvd_app.report.drawing import Canvas
 from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
-from cvd_app.report.ratios import proportion
+from cvd_app.report.ratios import proportion, smoothed
 from cvd_app.report.sections.deciles import decile_blocks
 from cvd_core.catalogue import CONFIDENT_SUBSETS, THRESHOLD
 from cvd_core.results import ALL, CONFIDENT
@@ -59,7 +59,8 @@ def _comparisons(evidence: Evidence) -> list[Block]:
         labels = [at.label(model, subset), at.label(other, subset)]
         return Row([*labels, count(gap.n), gap.cell(3), gap.p_cell()], at.group)
 
-    rows, further = [], []
+    rows: list[Row] = []
+    further: list[Row] = []
     for at in evidence.evaluations:
         first, second = CONFIDENT_SUBSETS
         for pair in combinations(dict.fromkeys(at.scores + at.models), 2):
@@ -94,8 +95,9 @@ def _draw_roc(panels: list[tuple[Evaluation, Curves]]) -> Canvas:
         for model, subset in curves:
             index = styles.index((model, subset))
             counts = at.rows("roc", model, subset)[["false_positives", "true_positives"]]
-            rates = counts.drop_duplicates().to_numpy() / counts.iloc[-1].to_numpy()
-            lines += axes.plot([0, *rates[:, 0]], [0, *rates[:, 1]], **drawing.series(index))
+            passed = counts.sum(axis=1).to_numpy()
+            x, y = (smoothed(counts[side], passed) for side in counts)
+            lines += axes.plot(x / x[-1], y / y[-1], **drawing.series(index))
             auroc = at.estimate(model, "auroc", subset=subset).value
             labels.append(f"{at.label(model, subset)} ({auroc:.3f})")
         axes.set(xlabel="1 − specificity", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01))
@@ -129,7 +131,7 @@ def _roc_figures(evidence: Evidence) -> list[Block]:
     for name, (title, in_paper) in kinds.items():
         panels = [p for at in evidence.evaluations for p in _roc_panels(at, later=name != "roc")]
         caption = (
-            "The AUROC is in brackets. Curves are drawn from rounded counts, and the dotted "
+            "The AUROC is in brackets. Curves are smoothed from rounded counts, and the dotted "
             "diagonal is chance." + evidence.like_paper(f"Fig. {in_paper}")
         )
         if panels:

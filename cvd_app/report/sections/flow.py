@@ -1,5 +1,7 @@
 """The flow diagram of a cohort."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
@@ -21,7 +23,7 @@ _STEPS = {
     "reported_cvd": "Reported CVD that records do not show",
 }
 _PADDING, _GAP = 0.1, 0.28
-_EDGE = {"color": drawing.GREY, "linewidth": 0.9}
+_EDGE: dict[str, Any] = {"color": drawing.GREY, "linewidth": 0.9}
 
 
 def with_titles(attrition: pd.DataFrame) -> pd.DataFrame:

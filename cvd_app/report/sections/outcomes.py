@@ -187,9 +187,9 @@ def _added_value(evidence: Evidence, followed: list[Evaluation]) -> Table:
         ],
         rows,
         "Hazard ratios are per standard deviation of the score, with 95% intervals. Adjusted ones "
-        f"use only the “complete” {evidence.unit_heading.lower()}, with every covariate. The landmark "
-        f"analysis leaves out the first {landmark:g} years, when an event may be disease that was "
-        f"already there. Adjusted for: {'; or '.join(sorted(adjustments)) or 'nothing'}.",
+        f"use only the “complete” {evidence.unit_heading.lower()}, with every covariate. The "
+        f"landmark analysis leaves out the first {landmark:g} years, when an event may be disease "
+        f"that was already there. Adjusted for: {'; or '.join(sorted(adjustments)) or 'nothing'}.",
     )
 
 

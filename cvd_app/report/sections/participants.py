@@ -142,9 +142,7 @@ def _flow(name: str, cohort: CohortRecord, groups: list[Group]) -> list[Block]:
     )
     rows = [
         Row([step, count(people), count(photographs)])
-        for step, people, photographs in cohort.attrition[
-            ["step", "people", "photographs"]
-        ].to_numpy()
+        for step, people, photographs in attrition[["step", "people", "photographs"]].to_numpy()
     ]
     columns = ["Step", "People left", "Photographs left"]
     return [figure, Table(f"flow-{name}", f"Attrition: {name}", columns, rows, folded=True)]

@@ -70,7 +70,7 @@ def published(evidence: Evidence) -> Section:
                 at.label(theirs.model, theirs.subset, "harrell_c") if at.has(*key) else theirs.model
             )
             name = f"{names.paper_number(theirs.model, theirs.subset)}: {label}"
-            cells = [name, theirs.measure, interval(*theirs.figure, digits), ours]
+            cells = (name, theirs.measure, interval(*theirs.figure, digits), ours)
             rows.append(Row(cells, f"{at.title} (the paper: {_THEIR_COHORTS[at.split]})"))
     table = Table(
         "paper",

@@ -18,6 +18,7 @@ from cvd_core.results import ALL, CONFIDENT, GROUPINGS
 
 _STYLES = {"low": 0, "negative": 0, "intermediate": 2, "high": 1, "positive": 1}
 _MOST_TICKS = 5
+_MANY = 100
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def _panel(at: Evaluation, model: str, grouping: str, subset: str, title: str) -
     counts = at.rows("survival", model, subset, grouping=grouping)
     tables = {group: life_table(counts[counts["group"] == group]) for group in GROUPINGS[grouping]}
     curves = {group: table for group, table in tables.items() if len(table) > 1}
-    if not any(curve["events"].any() for curve in curves.values()):
+    if not any(curve["events"].any() and len(_drawn(curve)) > 1 for curve in curves.values()):
         return None
     return Panel(title, curves, at.estimate(model, "logrank", grouping, subset).p)
 
@@ -51,19 +52,25 @@ def _ticks(grid: np.ndarray) -> np.ndarray:
     return next((ticks for ticks in candidates if len(ticks) <= _MOST_TICKS), grid[[0, -1]])
 
 
+def _drawn(curve: pd.DataFrame) -> pd.DataFrame:
+    """Rounding distorts a curve once few people remain, and hidden events do so sooner."""
+    least = curve["at_risk"].max() / 10 if curve["events"].any() else _MANY
+    return curve[curve["at_risk"] >= least]
+
+
 def _draw_panel(axes: Axes, panel: Panel, lowest: float) -> None:
-    grid = max((curve["years"].to_numpy() for curve in panel.curves.values()), key=len)
+    grid = max((_drawn(curve)["years"].to_numpy() for curve in panel.curves.values()), key=len)
     ticks, place = _ticks(grid), axes.get_xaxis_transform()
     axes.text(-0.5, drawing.below(axes), "Number at risk", weight="bold", transform=axes.transAxes)
     for line, (group, curve) in enumerate(panel.curves.items(), 1):
-        style, years = drawing.series(_STYLES[group]), curve["years"]
-        band = {"step": "post", "color": style["color"], "alpha": 0.13, "linewidth": 0}
-        axes.fill_between(years, curve["ci_low"], curve["ci_high"], **band)
-        axes.step(years, curve["survival"], where="post", **style)
-        height, beside = drawing.below(axes, line), {"transform": axes.transAxes}
-        axes.plot([-0.57, -0.48], [height + 0.015] * 2, clip_on=False, **beside, **style)
-        axes.text(-0.46, height, names.GROUPS[group], size=7, **beside)
-        at_risk = dict(zip(years, curve["at_risk"], strict=True))
+        style, drawn = drawing.series(_STYLES[group]), _drawn(curve)
+        band = {"color": style["color"], "alpha": 0.13, "linewidth": 0}
+        axes.fill_between(drawn["years"], drawn["ci_low"], drawn["ci_high"], **band)
+        axes.plot(drawn["years"], drawn["survival"], **style)
+        height, beside = drawing.below(axes, line), axes.transAxes
+        axes.plot([-0.57, -0.48], [height + 0.015] * 2, clip_on=False, transform=beside, **style)
+        axes.text(-0.46, height, names.GROUPS[group], size=7, transform=beside)
+        at_risk = dict(zip(curve["years"], curve["at_risk"], strict=True))
         for tick in ticks:
             text = count(at_risk.get(tick, 0)).text
             axes.text(tick, height, text, size=7, ha="center", transform=place)
@@ -76,7 +83,7 @@ def _draw_panel(axes: Axes, panel: Panel, lowest: float) -> None:
 
 def _draw(panels: list[Panel]) -> Canvas:
     figure, all_axes = drawing.panels([p.title for p in panels], lines_below=4, left=1.3, height=2)
-    lowest = min(curve["ci_low"].min() for panel in panels for curve in panel.curves.values())
+    lowest = min(low for p in panels for c in p.curves.values() for low in _drawn(c)["ci_low"])
     for axes, panel in zip(all_axes, panels, strict=True):
         _draw_panel(axes, panel, max(lowest - 0.12 * (1 - lowest), 0))
     return figure
@@ -96,11 +103,11 @@ def _panels(at: Evaluation, model: str) -> list[Panel]:
 def survival_figures(evidence: Evidence, at: Evaluation) -> list[Figure]:
     panels = [panel for model in prognostic_models(at) for panel in _panels(at, model)]
     caption = (
-        "Low and high are the bottom and top fifths of the scores; positive is a score of "
-        f"{THRESHOLD} or more. Kaplan-Meier curves and 95% bands are recomputed from rounded "
-        "counts, so they move in steps of five events. They stay flat, above a band for the hidden "
-        "events, until a group has had eight, and end when fewer than eight remain. Competing "
-        "events censor."
+        "Low and high are the bottom and top fifths of the scores, with ties kept together; "
+        "positive is a score of "
+        f"{THRESHOLD} or more. Kaplan-Meier curves and 95% bands are smoothed from rounded counts, "
+        "and end when a tenth of the group remains. A group with fewer than eight events is drawn "
+        f"flat, and only while {_MANY} remain. Competing events censor."
         + " Bands and tests are not clustered by person." * at.clustered
         + evidence.like_paper("Fig. 5")
     )
