@@ -27,7 +27,7 @@ from cvd_core.study import load_study
 
 PEOPLE = 500_000
 DIAGNOSES_EACH = 30
-PHOTOGRAPHED = 0.192  # Gives 190,000 names for 500,000 people.
+PHOTOGRAPHED = 0.192  # Gives about 190,000 names for 500,000 people.
 COHORT_FILE = "cohorts/synthetic/cohort.parquet"
 
 

@@ -14,6 +14,7 @@ from cvd_app.synthetic import export as exports
 from cvd_app.synthetic.demo import write_demo
 from cvd_app.synthetic.export import write_export
 from cvd_app.synthetic.histories import HISTORIES
+from cvd_core import storage
 from cvd_core.catalogue import RISK_FACTORS
 from cvd_core.errors import InputError
 from cvd_core.study import load_study
@@ -164,3 +165,14 @@ def test_a_second_demo_keeps_edits_and_finishes_what_the_first_left(demo):
     assert finished.stat().st_mtime_ns == written_at
     with pytest.raises(InputError, match="holds other files"):
         write_demo(demo.parent, people=60)
+
+
+@pytest.mark.slow
+def test_an_export_to_s3_equals_a_local_one(new_s3_folder, tmp_path):
+    bucket = new_s3_folder()
+    for folder in (tmp_path, bucket):
+        write_export(folder, "ukb-records", 8, images="empty")
+    uploaded = [file.location for file in storage.list_files(bucket)]
+    assert {storage.relative(it, bucket): storage.read_bytes(it) for it in uploaded} == contents(
+        tmp_path
+    )
