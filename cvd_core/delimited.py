@@ -23,7 +23,7 @@ MISSING_BUT_NAN = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", ".")
 MISSING = (*MISSING_BUT_NAN, "NaN", "nan")
 HEADER_SEARCH_LINES = 30
 LONGEST_HEADER_BYTES = 16 << 20
-CHUNK_BYTES = 16 << 20
+CHUNK_BYTES = 4 << 20
 _BLANK_ROW = re.compile(rb'\n[,;|"\t \r]*(\n|[,;|"\t ]\Z)')
 
 
@@ -250,7 +250,9 @@ class ChunkParser:
                     yield row
                 line = reader.line_num
         except csv.Error:
-            raise MalformedText(line, "a quote is opened and not closed") from None
+            raise MalformedText(
+                line, "a quote is opened and not closed at its cell's end"
+            ) from None
 
 
 def _strict_rows(lines: Iterable[str], layout: TextLayout) -> "csv.Reader":
@@ -262,6 +264,9 @@ def _strict_rows(lines: Iterable[str], layout: TextLayout) -> "csv.Reader":
 
 def _trim(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
     """Trim cells whose missing values are null already."""
+    # As signed bytes, those of characters outside ASCII are negative.
+    if np.frombuffer(cells.buffers()[2], np.int8).min(initial=127) > ord(" "):
+        return cells
     trimmed = pc.utf8_trim_whitespace(cells)
     return cells if trimmed.equals(cells) else blank_missing(trimmed, missing)
 
