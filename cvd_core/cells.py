@@ -10,14 +10,14 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvd_core.errors import InputError
 
-Cells = pa.Array | pa.ChunkedArray
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 _UNKNOWN = ("unknown", "u", "do not know", "prefer not to answer", "not recorded", "missing", "-")
 YES_NO = {

@@ -11,12 +11,15 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 SEPARATORS = ",\t;|"
 MISSING_BUT_NAN = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", ".")
@@ -24,6 +27,8 @@ MISSING = (*MISSING_BUT_NAN, "NaN", "nan")
 HEADER_SEARCH_LINES = 30
 LONGEST_HEADER_BYTES = 16 << 20
 CHUNK_BYTES = 4 << 20
+# Fixed-width exports pad with NULs, and text pasted from pages with no-break spaces.
+_PADDING = " \t\r\n\0\u00a0\u202f\u3000"
 _BLANK_ROW = re.compile(rb'\n[,;|"\t \r]*(\n|[,;|"\t ]\Z)')
 
 
@@ -255,7 +260,7 @@ class ChunkParser:
             ) from None
 
 
-def _strict_rows(lines: Iterable[str], layout: TextLayout) -> "csv.Reader":
+def _strict_rows(lines: Iterable[str], layout: TextLayout) -> "Reader":
     lines = (line.rstrip(" \r\n") + "\n" for line in lines)
     return csv.reader(
         lines, delimiter=layout.separator, skipinitialspace=layout.padded, strict=True
@@ -267,11 +272,11 @@ def _trim(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
     # As signed bytes, those of characters outside ASCII are negative.
     if np.frombuffer(cells.buffers()[2], np.int8).min(initial=127) > ord(" "):
         return cells
-    trimmed = pc.utf8_trim_whitespace(cells)
+    trimmed = pc.utf8_trim(cells, _PADDING)
     return cells if trimmed.equals(cells) else blank_missing(trimmed, missing)
 
 
 def blank_missing(cells: pa.Array, missing: Sequence[str] = MISSING) -> pa.Array:
     """Trim cells, and make null those that spell a missing value."""
-    trimmed = pc.utf8_trim_whitespace(cells)
+    trimmed = pc.utf8_trim(cells, _PADDING)
     return pc.if_else(pc.is_in(trimmed, pa.array(missing)), None, trimmed)

@@ -50,6 +50,7 @@ SPELLINGS = {
     "all quoted": b'"eid","icd_code","note"\n"1","0410","fine"\n"2","I219",""\n"3","","last"\n',
     "spaces before quotes": b'eid, icd_code, note\n1, "0410", "fine"\n2, I219, \n3, , "last" \n',
     "padded cells": CLEAN.replace(b"0410", b"0410  ").replace(b"3,,", b"3, ,"),
+    "NULs and no-break spaces": CLEAN.replace(b"0410", "\u00a00410\0".encode()),
     "header as words": CLEAN.replace(b"eid,icd_code,note", b"EID ,Icd Code,NOTE"),
     "R's missing value": CLEAN.replace(b"3,,", b"3,NA,"),
 }
