@@ -8,6 +8,7 @@ import argparse
 import tempfile
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def ours(folder: str, crops: np.ndarray, factors: np.ndarray) -> Callable[[], At
 
     def explain() -> Attribution:
         person, background = map(Inputs, backbone.encode(crops), factors)
-        return attribute(head.passes, person, background)
+        return attribute(head.passes, person, [background])
 
     return explain
 
@@ -45,11 +46,12 @@ def with_shap(
     from cvd_ray.networks.saving import load_network
 
     network = load_network(folder)
+    backbone: Any = network.backbone
     head, masks = network.sampled_head(), read_masks(folder, read_index(folder), PASSES)
 
     @tf.function(autograph=False, reduce_retracing=True)
     def score(pixels: tf.Tensor, risk_factors: tf.Tensor) -> tf.Tensor:
-        inputs = {"features": network.backbone(pixels), "risk_factors": risk_factors}
+        inputs = {"features": backbone(pixels), "risk_factors": risk_factors}
         return tf.reduce_mean(head(inputs | {"masks": tf.constant(masks)}), axis=1)
 
     def whole_network(rows: np.ndarray) -> np.ndarray:
@@ -82,12 +84,14 @@ def main() -> None:
     )
     network = Network(architecture_of(MODELS["multimodal"], backbone, size))
     # Untrained features are huge, and would leave the sigmoid nothing to explain.
-    features = network.backbone(crops.astype(np.float32)).numpy()
+    encode: Any = network.backbone
+    features = encode(crops.astype(np.float32)).numpy()
     for name, values in (("features", features), ("risk_factors", FACTORS)):
         scale = np.maximum(np.abs(values).max(axis=0), 1e-3) / 4
         network.head.standardise[name].set_weights([values[1], scale])
 
-    seconds, results = [], []
+    seconds: list[float] = []
+    results: list[Any] = []
     with tempfile.TemporaryDirectory() as folder:
         save_network(network, folder, "multimodal")
         for method in (ours, with_shap):

@@ -24,7 +24,7 @@ class ExplanationSettings(Section):
         description="People shown for each of true and false positives and negatives, a cohort.",
     )
     people: int = Field(
-        200,
+        100,
         ge=2,
         le=10_000,
         description="People sampled from a cohort for the background and the mean importance.",

@@ -17,13 +17,14 @@ from cvd_core.explanations import EXPLANATIONS, PLAYERS, forget_withdrawn, shapl
 from cvd_core.settings.base import suggestion
 from cvd_core.study import Study
 from cvd_ray.explain.selection import FEWEST_PEOPLE, select
-from cvd_ray.explain.shapley import Inputs
+from cvd_ray.explain.shapley import summarise_background
 from cvd_ray.explain.worker import Subject, explain_batch
 from cvd_ray.scoring import precision
 from cvd_ray.scoring.encoding import encode_photographs
 from cvd_ray.scoring.inputs import risk_factor_matrix
 from cvd_ray.scoring.models import Model, open_model
 from cvd_ray.scoring.stage import feature_store
+from cvd_ray.scoring.worker import _or_failure, raise_if_failed
 
 _COLUMNS = ["person_id", "image_id", "image_uri", "split", "exclusion", "label", *RISK_FACTORS]
 _BATCH_ROWS = 50
@@ -103,8 +104,8 @@ def _add_subject(plan: _Plan, study: Study, cohort: str, model: Model, folder: s
     rows = pa.Table.from_pandas(selected, preserve_index=False).replace_schema_metadata()
     features = _features(study, cohort, model, rows)
     factors = risk_factor_matrix(rows, model.risk_factors)
-    parts = (features[in_background], factors[in_background])
-    background = Inputs(*(part.mean(axis=0) if part.size else None for part in parts))
+    parts = (features, factors, selected["score"].to_numpy())
+    background = summarise_background(*(part[in_background] for part in parts))
     added = {"cohort": cohort, "model": model.name, "subject": len(plan.subjects)}
     for name, value in added.items():
         rows = rows.append_column(name, pa.repeat(value, len(rows)))
@@ -151,23 +152,21 @@ def _run(plan: _Plan, workers: int | None) -> Iterator[pa.Table]:
     import ray.data
 
     from cvd_ray.scoring.hardware import require_cpus
-    from cvd_ray.scoring.pipeline import _own_error as own_error
 
     require_cpus(workers)
+    subjects = plan.subjects  # The task must not carry the whole plan.
     dataset = ray.data.from_blocks(plan.batches).map_batches(
-        partial(explain_batch, subjects=plan.subjects),
+        lambda batch: _or_failure(partial(explain_batch, batch, subjects)),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.TaskPoolStrategy(size=workers),
         num_cpus=1,
     )
     with progress.task("Explaining predictions", sum(map(len, plan.batches))) as work:
-        try:
-            for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
-                work.advance(len(batch))
-                yield batch
-        except ray.exceptions.RayError as error:
-            raise own_error(error) or error from None
+        for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+            raise_if_failed(batch)
+            work.advance(len(batch))
+            yield batch
 
 
 def _absent_images(study: Study, explained: pa.Table) -> list[str]:

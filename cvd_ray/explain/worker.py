@@ -32,7 +32,7 @@ class Subject:
 
     folder: str
     passes: int
-    background: Inputs
+    background: Sequence[Inputs]
 
 
 def explain_batch(batch: pa.Table, subjects: Sequence[Subject]) -> pa.Table:

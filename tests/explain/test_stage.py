@@ -1,5 +1,6 @@
 """From a scored cohort to the table and the page, on Ray."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -12,11 +13,12 @@ from cvd_app.explanations_page import write_explanations_page
 from cvd_app.synthetic.photographs import draw_fundus
 from cvd_core import freshness, tables
 from cvd_core.catalogue import RISK_FACTORS
-from cvd_core.errors import InputError
+from cvd_core.errors import InputError, StorageError
 from cvd_core.explanations import PLAYERS, forget_withdrawn, shapley_column
 from cvd_core.manifests import read_manifest
 from cvd_core.study import Study
 from cvd_ray.explain.stage import explain_study
+from cvd_ray.scoring.runtime import Head
 from cvd_ray.scoring.stage import score_study
 from tests.explain.conftest import IGNORED, SIZE, new_network
 
@@ -74,7 +76,7 @@ def study(ray_cluster, trained_model, tmp_path_factory):
         save_network(new_network(kind), str(folder / name), kind)
     models = ["=logistic", "image", trained_model]
     study = study_in(
-        folder, models, models=[Path(m).name for m in models], people=12, per_outcome=1
+        folder, models, models=[Path(m).name for m in models], people=16, per_outcome=1
     )
     publish_cohort(study)
     explain(study)
@@ -106,12 +108,11 @@ def test_values_add_up_to_the_published_score_for_every_kind_of_model(study):
     assert players.to_dict() == {"<b>net": 8, "=logistic": 7, "image": 1}
 
 
-def test_the_background_is_the_average_of_the_sample(study):
-    from cvd_ray.scoring.runtime import Head
-
+def test_the_base_value_is_the_mean_score_of_the_group_averages(study):
     sample = pd.read_parquet(study.layout.explanations).query("model == '=logistic' and in_sample")
-    average = sample.assign(sex=sample.sex == "M")[list(RISK_FACTORS)].mean().to_numpy(float)
-    expected = Head(study.trained_models[0]).passes(None, average[None]).item()
+    ranked = sample.assign(sex=sample.sex == "M").sort_values("score")[list(RISK_FACTORS)]
+    averages = ranked.astype(float).groupby(np.repeat([0, 1, 2], [6, 5, 5])).mean()
+    expected = Head(study.trained_models[0]).passes(None, averages.to_numpy()).mean()
     np.testing.assert_allclose(sample.base_value, expected, atol=1e-5)
 
 
@@ -122,7 +123,7 @@ def test_importance_is_aggregate_and_safe_to_open(study):
 
     assert ",'=logistic," in text
     assert "eye" not in text
-    assert set(importance.n) == {12}
+    assert set(importance.n) == {16}
     values = importance.mean_abs_shapley["<b>net"]
     assert (values.idxmax(), values[IGNORED]) == ("photograph", 0)
     assert values["age"] == pytest.approx(np.abs(sample.shapley_age).mean())
@@ -157,6 +158,20 @@ def test_someone_who_withdraws_vanishes_even_if_their_photograph_was_chosen(stud
     assert (
         name not in page + tables.read_provenance(refreshed.layout.explanations).model_dump_json()
     )
+
+
+def test_a_photograph_damaged_since_scoring_is_one_message_without_its_name(copied):
+    study = copied(images=["<i>eye05.png"])
+    path = Path(study.cohorts["clinic"].path).with_name("<i>eye05.png")
+    content, times = path.read_bytes(), (0, path.stat().st_mtime_ns)
+    try:
+        path.write_bytes(bytes(len(content)))
+        os.utime(path, ns=times)
+        with pytest.raises(StorageError, match=r"^A photograph that was scored[^<]*$"):
+            explain_study(study)
+    finally:
+        path.write_bytes(content)
+        os.utime(path, ns=times)
 
 
 def test_with_nothing_to_explain_the_page_says_so(copied):
