@@ -15,11 +15,23 @@ _RETINA_COLOUR = (150, 75, 35)
 
 
 def rewrite_backbone(model: ov.Model) -> None:
+    _pad_inside_pooling(model)
     _pool_before_mixing(model)
     _centre_mixed_maps(model)
     _make_biases_exact(model)
     _centre_stored_maps(model)
     model.validate_nodes_and_infer_types()
+
+
+def _pad_inside_pooling(model: ov.Model) -> None:
+    """After a ReLU, a border of zeros never wins a maximum, so the map need not be copied."""
+    for relu in _nodes(model, "Relu"):
+        if chain := _followed_by(relu, "Pad", "MaxPool"):
+            pad, pool = chain
+            before, after = (pad.input_value(i).get_node().data[2:].tolist() for i in (1, 2))
+            shape = pool.get_attributes()
+            padded = ops.max_pool(relu, shape["strides"], [1, 1], before, after, shape["kernel"])
+            _redirect(pool.output(0).get_target_inputs(), padded)
 
 
 def _pool_before_mixing(model: ov.Model) -> None:

@@ -49,12 +49,19 @@ def rejection(quality: Quality, is_round: bool) -> str | None:
         return "too dark"
     if quality.overexposed > 0.8:
         return "too bright"
-    if quality.contrast < 0.002:
+    if quality.contrast < 0.003:
         return "blank frame"
-    # A round field is good evidence, so haze, a colour cast or a red-free filter is forgiven.
-    if is_round:
-        plausible = quality.contrast < 0.09 and quality.sharpness < 0.09
-    else:
-        plausible = quality.contrast < 0.035 and quality.sharpness < 0.035
-        plausible = plausible and quality.warm_share > 0.9
-    return None if plausible else "not a fundus photograph"
+    return None if _could_be_a_fundus(quality, is_round) else "not a fundus photograph"
+
+
+def _could_be_a_fundus(quality: Quality, is_round: bool) -> bool:
+    """A fundus is round, red and smooth; the less it is of the first two, the smoother it must be.
+
+    Real photographs of four cameras have a contrast of 0.007 to 0.04, and about equal sharpness.
+    """
+    if quality.sharpness > 2.5 * quality.contrast:  # noise and nothing else
+        return False
+    is_red, is_grey = quality.warm_share > 0.8, quality.colourfulness < 0.1
+    if is_round and (is_red or is_grey):  # a red-free photograph is grey
+        return quality.contrast < 0.08
+    return (is_round or is_red) and quality.contrast < 0.045

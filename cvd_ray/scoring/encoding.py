@@ -2,8 +2,8 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -65,8 +65,9 @@ def encode_photographs(
         for name, needed in lacking.items():
             todo = todo.append_column(name, [needed[rows]])
         wanted = [encoder for encoder in encoders if lacking[encoder.name].any()]
-        with progress.task(description, len(rows)) as work:
-            for report in _encode(todo, wanted, store, settings or ScoringSettings()):
+        reports = _encode(todo, wanted, store, settings or ScoringSettings())
+        with progress.task(description, len(rows)) as work, closing(reports):
+            for report in reports:
                 failed = report.filter(pc.equal(report["status"], "unreadable"))
                 faults[failed["row"].to_numpy()] = failed["reason"].to_numpy()
                 any_read |= len(failed) < len(report)
@@ -85,7 +86,7 @@ def encode_photographs(
 
 def _encode(
     todo: pa.Table, encoders: list[Encoder], store: str, settings: ScoringSettings
-) -> Iterator[pa.Table]:
+) -> Generator[pa.Table, None, None]:
     from cvd_ray.scoring import hardware, pipeline
     from cvd_ray.scoring.worker import Job
 

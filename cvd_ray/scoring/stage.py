@@ -171,7 +171,7 @@ def _check_wanted_models(study: Study, folders: dict[str, str]) -> None:
 
 
 def _derived(study: Study, scored: dict[str, Scored], cohort_rows: pa.Table) -> Iterator[Scored]:
-    """The models without a folder. Unless it was named, an equation that fits no row is left out."""
+    """The models without a folder. An equation that fits no row is left out unless named."""
     region = study.scoring.score2_region
     for kind in (MODELS[name] for name in study.wanted_models if name not in scored):
         if kind.family == "ensemble" and set(kind.members) <= set(scored):

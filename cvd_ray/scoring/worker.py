@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from cvd_ray.scoring.keras_runtime import KerasBackbone
 
 REPORT = ["batch", "row", "status", "reason"]
+_FAILURES = {"input": InputError, "storage": StorageError, "other": CvdError}
 _MOST_ATTEMPTS = 6
+_BEGUN, _DECODED = b"b", b"d"
 _SHARE_IT = "Put it on s3:// or on a share that every node mounts at the same path."
 
 
@@ -43,18 +45,26 @@ class Job:
     def tally(self, batch: int) -> str:
         return storage.join(self.run, f"batch-{batch}")
 
+    def has_begun(self) -> bool:
+        return patiently(lambda: storage.exists(self.tally(0)))
+
     def on_cpu(self, batch: pa.Table) -> pa.Table:
-        return self.encode(self.decode(batch))
+        return or_failure(lambda: self.encode(self.decode(batch)))
+
+    def decode_for_gpu(self, batch: pa.Table) -> pa.Table:
+        return or_failure(lambda: self.decode(batch))
 
     def decode(self, batch: pa.Table) -> pa.Table:
         """Add the outcome's columns, and one of crops for each image size."""
         sizes = {encoder.image_size for encoder in self.encoders}
-        repeated = patiently(lambda: self._count_attempt(batch["batch"][0].as_py())) > 1
+        tally = self.tally(batch["batch"][0].as_py())
+        earlier = patiently(lambda: self._begin_attempt(tally))
         files = read_ahead(_read_photograph, batch["image_uri"].to_pylist(), depth=3)
         with closing(Taster()) as taster:
-            # The last attempt ended in a dead worker, perhaps because of one of these files.
-            inspect = taster.inspect if repeated else inspect_or_exit
+            # If a worker died while decoding this batch, one of its files may be the cause.
+            inspect = taster.inspect if _BEGUN in earlier else inspect_or_exit
             rows = [_prepare(data, sizes, inspect) for data in files]
+        patiently(lambda: storage.write_bytes(tally, earlier + _DECODED))
         schema = pa.schema([*OUTCOME, *((f"crop_{size}", pa.large_binary()) for size in sizes)])
         prepared = pa.Table.from_pylist(rows, schema)
         return pa.table(batch.columns + prepared.columns, batch.column_names + schema.names)
@@ -81,18 +91,18 @@ class Job:
         part = rows.select(KEY + OUTCOME.names).append_column("features", column)
         patiently(lambda: write_part(storage.join(self.store, encoder.name), part))
 
-    def _count_attempt(self, batch: int) -> int:
+    def _begin_attempt(self, tally: str) -> bytes:
+        """Returns how far each earlier attempt at the batch came, a byte each."""
         if not storage.exists(self.beacon):
             raise InputError(f"A Ray worker cannot see the output folder {self.store}. {_SHARE_IT}")
-        tally = self.tally(batch)
-        attempt = 1 + (info.size if (info := storage.stat(tally)) else 0)
-        if attempt > _MOST_ATTEMPTS:
+        earlier = storage.read_bytes(tally) if storage.exists(tally) else b""
+        if len(earlier) >= _MOST_ATTEMPTS:
             raise CvdError(
                 f"Ray workers died {_MOST_ATTEMPTS} times on one batch of photographs. "
                 "If memory is short, lower workers or batch_size under [scoring]."
             )
-        storage.write_bytes(tally, b"|" * attempt)
-        return attempt
+        storage.write_bytes(tally, earlier + _BEGUN)
+        return earlier
 
 
 class EncodingActor:
@@ -102,9 +112,27 @@ class EncodingActor:
         self._job = job
 
     def __call__(self, batch: pa.Table) -> pa.Table:
+        return or_failure(lambda: self._encode(batch))
+
+    def _encode(self, batch: pa.Table) -> pa.Table:
+        raise_if_failed(batch)
         if not patiently(lambda: storage.exists(self._job.beacon)):
             raise InputError(f"A GPU worker cannot see the output folder. {_SHARE_IT}")
         return self._job.encode(batch)
+
+
+def or_failure(work: Callable[[], pa.Table]) -> pa.Table:
+    """Ray Data keeps only the text of an exception, so one meant for the user travels as a row."""
+    try:
+        return work()
+    except CvdError as error:
+        kind = next(name for name, known in _FAILURES.items() if isinstance(error, known))
+        return pa.table({"failure": [kind], "message": [str(error)]})
+
+
+def raise_if_failed(result: pa.Table) -> None:
+    if "failure" in result.column_names:
+        raise _FAILURES[result["failure"][0].as_py()](result["message"][0].as_py())
 
 
 # Ray keeps a worker process for the next task, so the backbones are compiled once in each.
