@@ -35,7 +35,7 @@ LEARNING_CURVES = "learning-curves.csv"
 STORED_MASKS = 1000
 
 # The paper gives the number of layers but not their widths.
-CLINICAL_WIDTHS = (64, 64, 64, 32, 32)
+CLINICAL_WIDTHS = (16, 16, 16, 16, 16)
 FUSION_WIDTHS = (128, 64, 64, 32)
 DROPOUT = 0.3
 

@@ -65,7 +65,7 @@ class TrainingSettings(Section):
 
     def for_pretraining(self) -> Self:
         """The autoencoder's recipe. The paper gives none, and plain SGD barely moves a U-Net."""
-        recipe = {"optimizer": "adam", "learning_rate": 0.001, "momentum": 0.0, "patience": None}
+        recipe = {"optimizer": "adam", "learning_rate": 0.0001, "momentum": 0.0, "patience": None}
         return self.model_copy(update=recipe | {"epochs": self.pretraining_epochs or self.epochs})
 
     @field_validator("init")

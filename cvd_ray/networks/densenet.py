@@ -53,7 +53,11 @@ def build_densenet(name: str, image_size: int, seed: int) -> keras.Model:
             x = layers.AveragePooling2D(2, name=f"pool{stage}_pool")(x)
     x = layers.ReLU(name=FEATURE_MAP)(_batch_norm("bn")(x))
     features = layers.GlobalAveragePooling2D(name="features", dtype="float32")(x)
-    return keras.Model(pixels, features, name="backbone")
+    backbone = keras.Model(pixels, features, name="backbone")
+    # Filters that sum to zero start out seeing vessels rather than the camera's colour cast.
+    stem = backbone.get_layer("conv1_conv").kernel
+    stem.assign(stem - keras.ops.mean(stem, axis=(0, 1), keepdims=True))
+    return backbone
 
 
 def build_autoencoder(backbone: keras.Model, seed: int) -> keras.Model:

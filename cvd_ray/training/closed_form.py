@@ -1,6 +1,7 @@
 """The weights that are computed from the training rows rather than found by descent."""
 
 import numpy as np
+from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
@@ -15,7 +16,7 @@ _INVERSE_PENALTY = 1e4
 
 
 def learn_normalisation(network: Network, training: Examples, features: np.ndarray | None) -> None:
-    """Standardise risk factors and frozen features. A backbone in training has its BatchNorm."""
+    """Standardise risk factors and frozen features, and centre those of a backbone in training."""
     if training.risk_factors is not None:
         scaler = StandardScaler().fit(training.risk_factors.astype(np.float64))
         network.head.standardise["risk_factors"].set_weights([scaler.mean_, scaler.scale_])
@@ -26,6 +27,13 @@ def learn_normalisation(network: Network, training: Examples, features: np.ndarr
             scaler.partial_fit(features[rows].astype(np.float64))
         scale = np.sqrt(scaler.var_ + _VARIANCE_FLOOR * (scaler.var_.mean() or 1))
         network.head.standardise["features"].set_weights([scaler.mean_, scale])
+    elif network.backbone:
+        # Pooled features differ little between photographs beside their common mean, which would
+        # stall the first epochs. That mean is the ReLU's of what the last BatchNorm puts out.
+        last = network.backbone.get_layer("bn")
+        centre, spread = last.beta.numpy(), np.abs(last.gamma.numpy()) + 1e-6
+        mean = centre * norm.cdf(centre / spread) + spread * norm.pdf(centre / spread)
+        network.head.standardise["features"].mean.assign(mean)
 
 
 def fit_logistic(network: Network, training: Examples) -> None:

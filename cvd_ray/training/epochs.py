@@ -33,8 +33,11 @@ def run_epochs(
     settings, weights = learner.settings, learner.objective.variables
     if state.curves:
         assign(learner.state(), state.variables)
+    clock = time.perf_counter()
     while len(state.curves) < settings.epochs and not _has_stalled(state, settings.patience):
         point = _epoch(learner, training, len(state.curves) + 1, hooks)
+        # Each epoch's time includes the validation and checkpoint that came before it.
+        point["seconds"], clock = round(time.perf_counter() - clock, 3), time.perf_counter()
         state.curves.append(point)
         if validation:
             learner.calibrate(training.plain(_CALIBRATION_ROWS))
@@ -65,13 +68,12 @@ def _has_stalled(state: State, patience: int | None) -> bool:
 
 
 def _epoch(learner: Learner, feed: Feed, epoch: int, hooks: Hooks) -> dict[str, float]:
-    started, rows, total = time.perf_counter(), len(feed.examples), 0.0
+    rows, total = len(feed.examples), 0.0
     rate = learner.begin_epoch(epoch)
     for step, batch in enumerate(feed.training(epoch), start=1):
         total += _finite(learner.step(batch), epoch)
         hooks.stepped((epoch - 1) * rows + min(step * feed.step_size, rows))
-    seconds = round(time.perf_counter() - started, 3)
-    return {"epoch": epoch, "learning_rate": rate, "loss": total / rows, "seconds": seconds}
+    return {"epoch": epoch, "learning_rate": rate, "loss": total / rows}
 
 
 def _finite(value: float, epoch: float) -> float:
