@@ -55,9 +55,11 @@ def _require_scores(study: Study) -> None:
 def cohort(study: Study | AnyPath) -> dict[str, str]:
     """Build the cohorts on Spark. Returns each one's location."""
     with _running("cohort", study) as study:
+        from cvd_core.explanations import forget_withdrawn
         from spark_etl.cohort.stage import build_cohorts
 
         build_cohorts(study)
+        forget_withdrawn(study)
     return {name: study.layout.cohort(name) for name in study.cohorts}
 
 
@@ -94,9 +96,8 @@ def explain(study: Study | AnyPath) -> None:
     """Explain chosen or sampled predictions on Ray, into a table and ``explanations.html``."""
     with _running("explain", study) as study:
         _require_scores(study)
-        from cvd_ray.explain.stage import explain_study
-
         from cvd_app.explanations_page import write_explanations_page
+        from cvd_ray.explain.stage import explain_study
 
         explain_study(study)
         write_explanations_page(study)
@@ -119,7 +120,6 @@ def run(study: Study | AnyPath) -> str:
     cohort(study)
     train(study, retrain=False)
     score(study)
-    # Before the analysis, so that its failure cannot leave a withdrawn person's explanation.
     explain(study)
     analyze(study)
     return report(study)

@@ -6,6 +6,8 @@ _ALWAYS = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "NO_GCE_CHECK": "true",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
+    # A stray call after shutdown would start a default Ray, which probes metadata addresses.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
     # Ray's other S3 client asks public AWS for a bucket's region.
     "RAY_DATA_USE_OBSTORE": "0",
     # Under `uv run`, Ray would upload the working folder, data and all.

@@ -11,9 +11,10 @@ _SETTINGS = {
     "training": {
         "backbone": "densenet-tiny",
         "image_size": 64,
-        "init": "random",
-        "epochs": 6,
-        "batch_size": 32,
+        "init": "autoencoder",
+        "pretraining_epochs": 1,
+        "epochs": 8,
+        "batch_size": 16,
         "optimizer": "adam",
         "learning_rate": 0.002,
     },

@@ -61,6 +61,10 @@ Resources:
                 Resource:
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${StudyPrefix}/out/cohorts/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${StudyPrefix}/out/work/logs/*
+              # A withdrawn person's explanations are deleted as soon as the cohort is refreshed.
+              - Effect: Allow
+                Action: s3:DeleteObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/${StudyPrefix}/out/explanations*
 
   SchedulerRole:
     Type: AWS::IAM::Role

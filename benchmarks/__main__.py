@@ -1,0 +1,24 @@
+"""Reruns every benchmark, each in a process of its own: `python -m benchmarks [NAME ...]`."""
+
+import subprocess
+import sys
+
+NAMES = (
+    "cohort",
+    "cohort_wide",
+    "statistics",
+    "scoring",
+    "scoring_precision",
+    "scoring_scale",
+    "training",
+    "training_real",
+    "shapley",
+    "commands",
+)
+
+failed = []
+for name in sys.argv[1:] or NAMES:
+    print(f"\n== {name}", flush=True)
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode:
+        failed.append(name)
+sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
