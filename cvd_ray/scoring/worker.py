@@ -59,7 +59,7 @@ class Job:
         sizes = {encoder.image_size for encoder in self.encoders}
         tally = self.tally(batch["batch"][0].as_py())
         earlier = patiently(lambda: self._begin_attempt(tally))
-        files = read_ahead(_read_photograph, batch["image_uri"].to_pylist(), depth=3)
+        files = read_ahead(read_photograph, batch["image_uri"].to_pylist(), depth=3)
         with closing(Taster()) as taster:
             # If a worker died while decoding this batch, one of its files may be the cause.
             inspect = taster.inspect if _BEGUN in earlier else inspect_or_exit
@@ -155,7 +155,7 @@ class _Unseen(StorageError, InputError):
     """The driver found this file, so its absence here is no fault of the photograph."""
 
 
-def _read_photograph(location: str) -> bytes:
+def read_photograph(location: str) -> bytes:
     def read() -> bytes:
         try:
             return storage.read_bytes(location)

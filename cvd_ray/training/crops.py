@@ -2,19 +2,23 @@
 
 import io
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from cvd_core import progress, storage
-from cvd_core.errors import StorageError
 from cvd_core.provenance import fingerprint
 from cvd_ray.photographs.failures import PhotographError
-from cvd_ray.photographs.preparation import content_hash, prepare
+from cvd_ray.photographs.guard import Taster
+from cvd_ray.photographs.preparation import content_hash
 from cvd_ray.photographs.version import PREPROCESSING_VERSION
+from cvd_ray.scoring.reading import patiently
+from cvd_ray.scoring.worker import or_failure, raise_if_failed, read_photograph
 
-_PHOTOGRAPHS_A_TASK = 32
+_PHOTOGRAPHS_A_TASK = 64
+_WHOLE_BLOCKS = {"batch_size": None, "batch_format": "pyarrow"}
 
 
 class CropStore:
@@ -59,45 +63,42 @@ class CropStore:
             blocks = -(-len(photographs) // _PHOTOGRAPHS_A_TASK)
             listed = ray.data.from_items(photographs.to_dict("records"), override_num_blocks=blocks)
             crop = partial(_store_crops, folder=self._folder, size=self._size)
-            for done in listed.map_batches(crop, batch_size=None).iter_batches(batch_size=None):
-                if failure := next(filter(None, done["failure"]), None):
-                    raise StorageError(failure)
-                hashes |= {k: h for k, h in zip(done["key"], done["hash"], strict=True) if h}
-                work.advance(len(done["key"]))
+            for done in listed.map_batches(crop, **_WHOLE_BLOCKS).iter_batches(**_WHOLE_BLOCKS):
+                raise_if_failed(done)
+                hashes |= {row["key"]: row["hash"] for row in done.to_pylist() if row["hash"]}
+                work.advance(len(done))
         return hashes
 
 
 def read_crop(location: str) -> np.ndarray:
-    return np.load(io.BytesIO(storage.read_bytes(location)), allow_pickle=False)
+    return np.load(io.BytesIO(patiently(lambda: storage.read_bytes(location))), allow_pickle=False)
 
 
 def _location(folder: str, key: str, digest: str) -> str:
     return storage.join(folder, f"{key}-{digest}.npy")
 
 
-def _store_crops(batch: dict[str, np.ndarray], folder: str, size: int) -> dict[str, list[str]]:
-    keys = list(batch["key"])
-    try:
-        hashes = [_store_crop(*row, folder, size) for row in zip(keys, batch["uri"], strict=True)]
-    except StorageError as error:
-        # Returned, because Ray Data would log a raised error together with the batch's paths.
-        return {"key": [""], "hash": [""], "failure": [str(error)]}
-    return {"key": keys, "hash": hashes, "failure": [""] * len(keys)}
+def _store_crops(batch: pa.Table, folder: str, size: int) -> pa.Table:
+    def store() -> pa.Table:
+        hashes = [_store_crop(row["key"], row["uri"], folder, size) for row in batch.to_pylist()]
+        return pa.table({"key": batch["key"], "hash": hashes})
+
+    return or_failure(store)
 
 
 def _store_crop(key: str, uri: str, folder: str, size: int) -> str:
     """The photograph's content hash, or nothing if it cannot be used."""
+    data, file = read_photograph(uri), io.BytesIO()
     try:
-        data = storage.read_bytes(uri)
-        crop = prepare(data, size)
-    except FileNotFoundError:
-        raise StorageError(
-            "A Ray worker cannot see a photograph that the driver can. "
-            "Keep the photographs on s3://, or on a disk that every node mounts."
-        ) from None
+        np.save(file, _taster().inspect(data).crop(size))
     except PhotographError:
         return ""
-    file = io.BytesIO()
-    np.save(file, crop)
-    storage.write_bytes(_location(folder, key, content_hash(data)), file.getvalue())
-    return content_hash(data)
+    digest = content_hash(data)
+    patiently(lambda: storage.write_bytes(_location(folder, key, digest), file.getvalue()))
+    return digest
+
+
+@cache
+def _taster() -> Taster:
+    """Ray would retry for ever a file that crashes the decoder. Decoding twice, once, is cheap."""
+    return Taster()

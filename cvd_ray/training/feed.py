@@ -4,15 +4,13 @@ Every worker computes the same order from the seed and takes its own slice of ea
 take the same number of steps, and an epoch is the same whether or not the run was interrupted.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from cvd_core.model_folder import Architecture, draw_masks, scale_masks
+from cvd_ray.scoring.reading import read_ahead
 from cvd_ray.training.augmentation import augment
 from cvd_ray.training.crops import read_crop
 from cvd_ray.training.examples import Examples
@@ -55,10 +53,13 @@ class Feed:
         # The last step is filled with repeats of zero weight: BatchNorm needs real photographs.
         rows = np.resize(order, shape)[:, self.rank]
         weights = (np.arange(np.prod(shape)) < len(order)).reshape(shape)[:, self.rank]
-        makers = (
-            partial(self._batch, rows[step], weights[step], epoch, step) for step in range(shape[0])
-        )
-        return (make() for make in makers) if self.examples.crops is None else _ahead(makers)
+
+        def batch(step: int) -> Batch:
+            return self._batch(rows[step], weights[step], epoch, step)
+
+        if self.examples.crops is None:
+            return map(batch, range(len(rows)))
+        return read_ahead(batch, range(len(rows)), depth=_READERS)
 
     def _batch(self, rows: np.ndarray, weights: np.ndarray, epoch: int | None, step: int) -> Batch:
         examples = self.examples
@@ -84,14 +85,3 @@ class Feed:
         kept = draw_masks(self.architecture, self.step_size, self._random(_MASKS, epoch, step))
         mine = kept[self.rank * self.batch_size : (self.rank + 1) * self.batch_size]
         return scale_masks(mine, self.architecture)[:, None]
-
-
-def _ahead(makers: Iterator[Callable[[], Batch]]) -> Iterator[Batch]:
-    """Make the next few batches in threads while the current one trains."""
-    with ThreadPoolExecutor(_READERS) as pool:
-        waiting: deque[Future[Batch]] = deque()
-        for make in makers:
-            waiting.append(pool.submit(make))
-            if len(waiting) > _READERS:
-                yield waiting.popleft().result()
-        yield from (batch.result() for batch in waiting)

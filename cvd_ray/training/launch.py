@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,12 +15,14 @@ import ray.train
 from cvd_core import storage
 from cvd_core.errors import CvdError, InputError
 from cvd_core.settings.training import TrainingSettings
+from cvd_ray.environment import cluster_address
+from cvd_ray.scoring.hardware import PATIENCE_SECONDS
 from cvd_ray.training.examples import Run
 from cvd_ray.training.news import relaying
 
 # A small batch gains nothing from more.
 _MOST_CORES = 16
-# Ray waits a minute for workers on each attempt.
+# Ray waits a minute for workers on each attempt; a lost node needs some to come back.
 _ATTEMPTS_TO_PLACE = 5
 
 
@@ -54,7 +57,15 @@ def place_workers(settings: TrainingSettings, nodes: list[dict[str, float]]) -> 
 
 
 def place_on_cluster(settings: TrainingSettings) -> Placement:
-    return place_workers(settings, [node["Resources"] for node in ray.nodes() if node["Alive"]])
+    # A new cluster's workers join a little after its head.
+    deadline = time.monotonic() + (PATIENCE_SECONDS if cluster_address() else 0)
+    while True:
+        try:
+            return place_workers(settings, [n["Resources"] for n in ray.nodes() if n["Alive"]])
+        except InputError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(1)
 
 
 def launch(run: Run, placement: Placement, checkpoints: str) -> None:
@@ -93,11 +104,23 @@ def launch(run: Run, placement: Placement, checkpoints: str) -> None:
             with _interruptible():
                 trainer.fit()
         except (ray.train.TrainingFailedError, ray.exceptions.RayError) as error:
-            raise CvdError(
-                f"Training failed: {str(error).strip().splitlines()[-1]}\nFinished models are "
-                f"intact. Run again to resume, or delete {checkpoints} to begin this model afresh."
-            ) from error
+            raise _explain(str(error), checkpoints) from error
     storage.delete_folder(checkpoints)
+
+
+def _explain(failure: str, checkpoints: str) -> CvdError:
+    """Ray hands back only the text of what went wrong."""
+    if "Unable to set up cluster storage" in failure:
+        return InputError(
+            f"A Ray worker cannot see {checkpoints}. "
+            "Put the output on s3:// or on a share that every node mounts at the same path."
+        )
+    if "worker group startup timed out" in failure:
+        return InputError("Other work holds the CPUs or GPUs that training needs.")
+    return CvdError(
+        f"Training failed: {failure.strip().splitlines()[-1]}\nFinished models are intact. "
+        f"Run again to resume, or delete {checkpoints} to begin this model afresh."
+    )
 
 
 def _train_on_worker(config: dict[str, Any]) -> None:

@@ -6,7 +6,9 @@ from contextlib import ExitStack, contextmanager
 from threading import Thread
 from typing import Any
 
+import ray
 from ray.util.queue import Queue
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from cvd_core import progress
 from cvd_core.errors import InputError
@@ -45,7 +47,10 @@ class News:
 @contextmanager
 def relaying() -> Iterator[News]:
     """Show the news while the block runs, and afterwards raise what a worker refused."""
-    queue, refusals = Queue(actor_options={"num_cpus": 0}), list[str]()
+    # On the driver's node, the queue outlives any worker's.
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    queue = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
+    refusals: list[str] = []
     relay = Thread(target=_show, args=(queue, refusals), daemon=True)
     relay.start()
     try:
