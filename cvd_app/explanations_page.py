@@ -47,9 +47,11 @@ def write_explanations_page(study: Study) -> str:
         notes=provenance.facts["notes"],
         threshold=THRESHOLD,
     )
-    storage.write_bytes(layout.explanations_page, page)
-    progress.say(f"Explanations: {layout.explanations_page}")
-    return layout.explanations_page
+    location = layout.explanations_page
+    if not storage.exists(location) or storage.read_bytes(location) != page:
+        storage.write_bytes(location, page)
+    progress.say(f"Explanations: {location}")
+    return location
 
 
 def _section(cohort: str, model: str, rows: list[Row], background: Row) -> Row:

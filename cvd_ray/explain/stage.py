@@ -24,7 +24,7 @@ from cvd_ray.scoring.encoding import encode_photographs
 from cvd_ray.scoring.inputs import risk_factor_matrix
 from cvd_ray.scoring.models import Model, open_model
 from cvd_ray.scoring.stage import feature_store
-from cvd_ray.scoring.worker import _or_failure, raise_if_failed
+from cvd_ray.scoring.worker import or_failure, raise_if_failed
 
 _COLUMNS = ["person_id", "image_id", "image_uri", "split", "exclusion", "label", *RISK_FACTORS]
 _BATCH_ROWS = 50
@@ -156,7 +156,7 @@ def _run(plan: _Plan, workers: int | None) -> Iterator[pa.Table]:
     require_cpus(workers)
     subjects = plan.subjects  # The task must not carry the whole plan.
     dataset = ray.data.from_blocks(plan.batches).map_batches(
-        lambda batch: _or_failure(partial(explain_batch, batch, subjects)),
+        lambda batch: or_failure(partial(explain_batch, batch, subjects)),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.TaskPoolStrategy(size=workers),

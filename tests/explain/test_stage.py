@@ -130,9 +130,11 @@ def test_importance_is_aggregate_and_safe_to_open(study):
 
 
 def test_current_explanations_are_left_alone(study, capsys):
-    before = Path(study.layout.explanations).stat().st_mtime_ns
+    files = [Path(study.layout.explanations), Path(study.layout.explanations_page)]
+    before = [file.stat().st_mtime_ns for file in files]
     explain_study(study)
-    assert Path(study.layout.explanations).stat().st_mtime_ns == before
+    write_explanations_page(study)
+    assert [file.stat().st_mtime_ns for file in files] == before
     assert "up to date" in capsys.readouterr().err
 
 
