@@ -8,6 +8,7 @@ estimate is withheld if it rests on a group of one to four people.
 
 import math
 from collections.abc import Iterator
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ FEWEST_PEOPLE = 5
 SMALLEST_COUNT = 8
 HIDDEN = f"<{SMALLEST_COUNT}"
 WITHHELD = "withheld, because it rests on very few people"
-Z = 1.959963984540054
+Z = NormalDist().inv_cdf(0.975)
 EXPLANATION = (
     f"To protect participants, counts below {SMALLEST_COUNT}, zero included, are shown as {HIDDEN} "
     "and all others are rounded to the nearest five, so parts may not add up to their total. "

@@ -19,14 +19,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 WIDTH = 7.2
 LINE_HEIGHT = 0.17
-BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = OKABE_ITO = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-)
+BLUE = "#0072b2"
+# Okabe and Ito's colours, with a dark red in place of their yellow, which is faint on white.
+COLOURS = (BLUE, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255")
 GREY = "#6b7480"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": ":"}
 _DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (1.5, 1)), (0, (8, 1.5)))
@@ -64,7 +59,7 @@ class Picture:
 
 def series(index: int) -> dict[str, Any]:
     """A colour and a dash pattern, so that lines can also be told apart in greyscale."""
-    return {"color": OKABE_ITO[index % len(OKABE_ITO)], "linestyle": _DASHES[index % len(_DASHES)]}
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 
 
 def shorten(text: str, length: int) -> str:

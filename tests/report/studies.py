@@ -126,9 +126,12 @@ def _store_scores(study, name, rows):
         high=None,
         sd=np.where(uncertain, 0.05, np.nan),
         confident=((scores["score"] - 0.5).abs() > 0.1).astype("boolean").where(uncertain),
+        corrected_score=(0.3 * scores["score"] / (1 - 0.7 * scores["score"])).where(uncertain),
         content_hash=scores["image_id"],
     )
-    schema = tables.SCORES.append(pa.field("content_hash", pa.string()))
+    schema = pa.schema(
+        [*tables.SCORES, ("corrected_score", pa.float64()), ("content_hash", pa.string())]
+    )
     provenance = Provenance(kind="scores", settings={"scoring": {"passes": 100}}, synthetic=True)
     table = pa.Table.from_pandas(scores, schema)
     tables.publish_table(study.layout.scores(name), table, provenance)

@@ -53,7 +53,7 @@ def _draw(panels: list[tuple[Evaluation, dict[str, list[Band]]]]) -> Canvas:
         axes.axhline(1, **drawing.GUIDE)
         lines = []
         for index, bands in enumerate(models.values()):
-            shift, colour = 0.2 * (index - (len(models) - 1) / 2), drawing.OKABE_ITO[index]
+            shift, colour = 0.2 * (index - (len(models) - 1) / 2), drawing.COLOURS[index]
             middle = [(band.lowest + band.highest) / 2 + shift for band in bands]
             ratios = [band.ratio for band in bands]
             values = [ratio.value for ratio in ratios]

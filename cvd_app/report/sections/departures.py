@@ -14,8 +14,8 @@ from cvd_core.settings import analysis, definitions, scoring, training
 _IN_THE_RULES = (
     "People first diagnosed within the latent period are excluded; the paper seems to count them "
     "as at risk.",
-    "Photographs outside the period of records, and people whose CVD has no date, are excluded. "
-    "Retinal disease is also looked for in ICD-9.",
+    "Photographs outside the period of records are excluded, as are controls with an undated or "
+    "unreadable diagnosis. Retinal disease is found by its codes alone, ICD-9 included.",
     "Diabetes and hypertension count only if recorded by the day of the photograph. In UK Biobank "
     "they come from the questionnaires, because hospital codes for them would leak the label.",
 )
@@ -26,6 +26,9 @@ _ALWAYS = (
     "Someone who lacks an input is left out only of the models that need it, not of all.",
     "The paper's text gives neither the widths of the layers nor Models 1, 2 and 7 in full. The "
     "widths were chosen, and those models inferred.",
+    "The pretraining recipe, which the paper does not give, was chosen too. All risk factors and "
+    "the photograph's features are normalised, and logistic regression is by maximum likelihood.",
+    "Other latent periods relabel the validation rows, without retraining.",
     "Every photograph meets the same sampled networks, so its score does not depend on chance.",
     "Shapley values are exact, and count the photograph as one more input.",
     "Where a person has several rows, intervals allow for it. The paper does not say that it did.",

@@ -41,7 +41,7 @@ def _table_2(evidence: Evidence) -> Table:
     if any(CONFIDENT in at.subsets for at in evidence.evaluations):
         note += (
             " “Confident” keeps only the stated share of them, whose uncertainty interval excludes "
-            f"{THRESHOLD}; these are easier, so their AUROC is not comparable with that of all."
+            f"{THRESHOLD}; they are selected, so their AUROC is not comparable with the rest."
         )
     return Table(
         "auroc",
@@ -156,7 +156,8 @@ def _at_threshold(evidence: Evidence) -> Block:
         note += " Where people have several rows, the clustered intervals are in estimates.csv."
     note += " PPV and NPV, the predictive values, depend on the share of cases."
     columns = ["Model", "Sensitivity", "Specificity", "PPV", "NPV", "Accuracy"]
-    return Table("threshold", f"Classification at a score of {THRESHOLD}", columns, rows, note)
+    title = f"Classification at a score of {THRESHOLD}"
+    return Table("threshold", title, columns, rows, note, in_paper=evidence.paper_table(2))
 
 
 def _with_risk_factors(evidence: Evidence) -> list[Block]:

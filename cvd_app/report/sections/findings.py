@@ -48,7 +48,7 @@ def _future(at: Evaluation, model: str) -> Iterator[str]:
     if not ratio:
         return
     rate = _side(ratio, 1, "more", "fewer", "no clear difference in")
-    contrast = "for the high group against the low" if high else "per standard deviation"
+    contrast = "for high against low scores" if high else "per standard deviation"
     yield (
         f"In those free of disease, higher scores went with {rate} future events: the hazard ratio "
         f"{contrast} was {_stated(ratio)}."

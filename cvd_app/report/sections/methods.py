@@ -77,7 +77,7 @@ def _definitions(rules: dict[str, Any]) -> Iterator[str]:
         "time zero, and controls had no diagnosis by then."
     )
     excluded = ["people under 18", f"earlier retinal disease ({codes(rules['retinal_disease'])})"]
-    excluded += ["photographs outside the period of records", "CVD without a date"]
+    excluded += ["photographs outside the period of records", "undated or unreadable diagnoses"]
     excluded += [f"a first diagnosis within those {months} months"] if months else []
     excluded += ["controls who had reported CVD"] if rules["exclude_reported_cvd"] else []
     yield f"Excluded were {listed(excluded)}."

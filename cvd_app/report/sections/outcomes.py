@@ -77,8 +77,8 @@ def _incidence(contrast: Contrast, group: str, years: float) -> Cell:
     then = curve[(curve["years"] == years) & (curve["events"] > 0)]
     if then.empty:
         return absent(WITHHELD)
-    percent = round(100 * float(then["incidence"].iloc[0]), 1)
-    return Cell(f"{percent}%", {" %": percent})
+    percent = float(f"{100 * then['incidence'].iloc[0]:.2g}")
+    return Cell(f"{percent:g}%", {" %": percent})
 
 
 def _horizon(at: Evaluation) -> float:
