@@ -15,13 +15,14 @@ from cvd_core.errors import InputError
 from cvd_core.layout import Layout
 from cvd_core.settings.analysis import AnalysisSettings
 from cvd_core.settings.base import Location, Locations, Section, suggestion
-from cvd_core.settings.cohorts import CohortSettings, Definitions
+from cvd_core.settings.cohorts import CohortSettings
+from cvd_core.settings.definitions import Definitions
 from cvd_core.settings.explanations import ExplanationSettings
 from cvd_core.settings.scoring import ScoringSettings
 from cvd_core.settings.training import TrainingSettings
 
 _PRESET_MODULES = {
-    "definitions": "cohorts",
+    "definitions": "definitions",
     "training": "training",
     "scoring": "scoring",
     "analysis": "analysis",

@@ -72,7 +72,9 @@ def run_small_study(scratch):
     models = 'models = ["clinical", "multimodal", "pce"]\n'
     study.write_text(models + cohorts + _SETTINGS)
     calls = scratch / "network-calls.txt"
-    watch = "-f --seccomp-bpf -qq -e signal=none -e trace=bind,connect,sendto,sendmsg,sendmmsg"
+    watch = (
+        "-f --seccomp-bpf -qq -e signal=none -e trace=bind,listen,connect,sendto,sendmsg,sendmmsg"
+    )
     tracer = ["strace", *watch.split(), "-s0", "-o", calls] if shutil.which("strace") else []
     return FinishedStudy(study.parent, command(*tracer, BIN / "cvd", "run", study), calls)
 

@@ -3,6 +3,7 @@ import re
 import shutil
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -51,14 +52,20 @@ def test_published_auroc_is_that_of_the_stored_scores(finished_study):
 
 def test_a_local_run_connects_to_and_listens_on_loopback_only(program, finished_study):
     program("strace")
-    address = re.compile(r'htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"')
-    seen = set()
-    for call in finished_study.network_calls.read_text().splitlines():
-        for port, host in address.findall(call):
-            ip = ipaddress.ip_address(host.removeprefix("::ffff:"))
-            seen.add((re.search(r"[a-z]+", call)[0], ip, port))
-    assert {"bind", "connect"} <= {call for call, _, _ in seen}
-    assert [found for found in seen if not found[1].is_loopback] == []
+    address = re.compile(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"')
+    bound, used = {}, set()
+    for line in finished_study.network_calls.read_text().splitlines():
+        if found := re.match(r"(\d+) +(\w+)\((\d+)", line):
+            thread, call, descriptor = found.groups()
+            hosts = address.findall(line)
+            if call == "bind":
+                # Ray finds a free port by binding to any address, but it never listens there.
+                bound[thread, descriptor] = hosts
+            else:
+                hosts = bound[thread, descriptor] if call == "listen" else hosts
+                used |= {(call, host.removeprefix("::ffff:")) for host in hosts}
+    assert {"listen", "connect"} <= {call for call, _ in used}
+    assert [use for use in used if not ipaddress.ip_address(use[1]).is_loopback] == []
 
 
 def modified(out):
@@ -94,11 +101,11 @@ def test_a_stage_refuses_an_outdated_cohort(finished_study, stage):
 def files_that_mention(person, out):
     def text(path):
         if path.suffix == ".parquet":
-            table = pq.read_table(path).to_pandas().select_dtypes("object").astype(str)
-            return table.to_csv() + str(pq.read_metadata(path).metadata)
+            columns = [column for column in pq.read_table(path) if column.type == pa.string()]
+            return str([*map(pa.ChunkedArray.to_pylist, columns), pq.read_metadata(path).metadata])
         return str(path.relative_to(out)) + path.read_text("latin-1")
 
-    whole = re.compile(rf"(?<![\d.]){person}(?!\d)")
+    whole = re.compile(rf"(?<![\w.]){person}(?![^\W_])")
     return {path for path in out.rglob("*") if path.is_file() and whole.search(text(path))}
 
 
@@ -108,7 +115,7 @@ def test_a_copied_study_is_refreshed_after_a_withdrawal(finished_study, tmp_path
     trained = pd.read_parquet(out / "cohorts/hospital/cohort.parquet")
     trained = trained.query("split == 'development' and label == 1").person_id.iloc[0]
     explained = pd.read_parquet(out / "explanations/explanations.parquet")
-    explained = explained.query("cohort == 'biobank'").person_id.iloc[0]
+    explained = explained.dropna(subset="shown_as").query("cohort == 'biobank'").person_id.iloc[0]
     assert out / "explanations.html" in files_that_mention(explained, out)
     for cohort, person in {"hospital": trained, "biobank": explained}.items():
         assert not files_that_mention(person, out / "models")

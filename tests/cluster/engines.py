@@ -55,6 +55,17 @@ def spark_cluster(python, scratch):
         yield submit
 
 
+# Ray's loopback mode allows no second node, and its other mode listens on every interface. So this
+# is the `ray` command in that other mode, told that loopback is this machine's address.
+_RAY_ON_LOOPBACK = """
+from ray._private import ray_constants, services
+from ray.scripts.scripts import main
+ray_constants.ENABLE_RAY_CLUSTER = True
+services.get_node_ip_address = lambda address=None: "127.0.0.1"
+main()
+"""
+
+
 class RayCluster:
     """A head and worker nodes from `ray start`, with token authentication."""
 
@@ -85,12 +96,13 @@ class RayCluster:
     def _start(self, name, options):
         (agent,) = free_ports(1)
         start = (
-            f"{BIN}/ray start --block --num-cpus=1 --node-ip-address=127.0.0.1 {options} "
+            f"start --block --num-cpus=1 --node-ip-address=127.0.0.1 {options} "
             f"--object-store-memory=500000000 --dashboard-agent-listen-port={agent} "
             "--min-worker-port=0 --max-worker-port=0"
         )
+        ray = [BIN / "python", "-c", _RAY_ON_LOOPBACK]
         log = self.scratch / f"{name}.log"
-        node = self.stack.enter_context(running(start.split(), log, self.env))
+        node = self.stack.enter_context(running([*ray, *start.split()], log, self.env))
         wait_until(lambda: "Ray runtime started" in log.read_text() or node.poll(), f"the {name}")
         assert node.poll() is None, log.read_text()
         return node

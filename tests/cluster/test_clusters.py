@@ -26,7 +26,7 @@ def upload(folder, target):
 def is_scoring(node):
     for process in psutil.Process(node.pid).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            if "MapWorker" in " ".join(process.cmdline()):
+            if "MapBatches" in " ".join(process.cmdline()):
                 return True
     return False
 
