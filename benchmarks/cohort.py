@@ -26,6 +26,9 @@ from cvd_core.splits import is_internal
 from cvd_core.study import load_study
 
 PEOPLE = 500_000
+WARM_UP_PEOPLE = (
+    5000  # A smaller export is read by one worker, and would leave the others unstarted.
+)
 DIAGNOSES_EACH = 30
 PHOTOGRAPHED = 0.192  # Gives about 190,000 names for 500,000 people.
 COHORT_FILE = "cohorts/synthetic/cohort.parquet"
@@ -37,7 +40,7 @@ def make_export(inputs: Path, people: int) -> Path:
 
 
 def run_cvd(export: Path, output: Path, warm_up: Path) -> dict[str, float]:
-    """Start-up is the session and a first cohort of 2,000 people, which starts Python workers."""
+    """Start-up is the session and a first, small cohort, which starts the Python workers."""
     started = time.perf_counter()
     from spark_etl.cohort.stage import build_cohorts
 
@@ -92,7 +95,7 @@ def main() -> None:
     people = PEOPLE // 100 if arguments.quick else PEOPLE
     with tempfile.TemporaryDirectory() as scratch:
         inputs = arguments.inputs or Path(scratch)
-        warm_up = make_export(inputs, 2000)
+        warm_up = make_export(inputs, WARM_UP_PEOPLE)
         exports = {scale: make_export(inputs, people * scale) for scale in arguments.scales}
         if arguments.prepare:
             return

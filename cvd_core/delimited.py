@@ -152,7 +152,9 @@ def is_whole_row(line: bytes, layout: TextLayout) -> bool:
 def chunks(stream: BinaryIO, layout: TextLayout, size: int | None) -> Iterator[bytes]:
     """The next `size` bytes, or all the rest, in pieces that end where a row ends."""
     left = float("inf") if size is None else size
-    while left > 0 and (block := stream.read(int(min(CHUNK_BYTES, left)))):
+    # Small chunks stay in the cache, but Arrow sets up every column anew for each.
+    most = CHUNK_BYTES * (1 + layout.width // 4096)
+    while left > 0 and (block := stream.read(int(min(most, left)))):
         pieces = [block]
         if len(block) < left:
             pieces += _rest_of_row(stream, layout, block)

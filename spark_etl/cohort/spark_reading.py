@@ -24,8 +24,8 @@ from spark_etl.sources.source import Source
 from spark_etl.sources.tidy import VISITS
 
 SMALLEST_PART_BYTES = 4 << 20
-_LARGEST_PART_BYTES = 128 << 20
-_PARTS_A_CORE = 4
+_LARGEST_PART_BYTES = 64 << 20
+_PARTS_A_TASK = 16
 # A bucket is tidied in memory, so larger exports have more buckets and never larger ones.
 PEOPLE_A_BUCKET = 50_000
 _INPUT_BYTES_A_BUCKET = 1 << 30
@@ -58,11 +58,12 @@ def read_visits(
 ) -> tuple[pa.Table, Ledger]:
     """The outcome of the rules for each visit of the roster, in its order."""
     context = spark.sparkContext
-    reading = _plan(source, roster, context.defaultParallelism)
+    cores = context.defaultParallelism
+    reading = _plan(source, roster, cores)
     shared, ledgers = context.broadcast(reading), context.accumulator({}, _ByTask())
-    tasks = min(len(reading.parts), _PARTS_A_CORE * context.defaultParallelism)
-    if reading.buckets == 1:
-        tasks = 1
+    # A task costs a tenth of a second to start, so each reads several parts, dealt out in turn.
+    rounds = ceil(len(reading.parts) / (_PARTS_A_TASK * cores))
+    tasks = min(len(reading.parts), rounds * cores) if reading.buckets > 1 else 1
     visits = (
         spark.range(tasks, numPartitions=tasks)
         .mapInArrow(partial(_scan, shared, ledgers, tasks), from_arrow_schema(_PARCELS))
@@ -86,7 +87,9 @@ def read_visits(
 def _plan(source: Source, roster: Roster, cores: int) -> Reading:
     files = storage.stat_many(feed.table.location for feed in source.feeds)
     total = sum(file.size for file in files.values())
-    size = min(max(total // (cores * _PARTS_A_CORE), SMALLEST_PART_BYTES), _LARGEST_PART_BYTES)
+    size = min(
+        max(total // (cores * _PARTS_A_TASK * 3 // 4), SMALLEST_PART_BYTES), _LARGEST_PART_BYTES
+    )
     parts = [
         (place, part) for place, feed in enumerate(source.feeds) for part in feed.table.parts(size)
     ]

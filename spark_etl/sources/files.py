@@ -20,7 +20,7 @@ def table_files(location: str, skip: Collection[str] = ()) -> list[str]:
     if storage.exists(location):
         return [location]
     found = storage.glob(location, skip=skip)
-    return [file.location for file in found if file.size and is_table_file(file.location)]
+    return [file.location for file in found if is_table_file(file.location)]
 
 
 class Export:

@@ -42,6 +42,9 @@ def _code(word: str, version: int) -> str | None:
 
 def codes_in(cell: str, version: int) -> Iterator[str | None]:
     """The undotted codes of a cell, which may hold several or a label. None for a non-code."""
+    if cell.isalnum():
+        yield _code(cell, version)
+        return
     if _DECIMAL_COMMA.fullmatch(cell):
         cell = cell.replace(",", ".")
     for entry in filter(str.strip, cell.split("|")):
@@ -119,4 +122,4 @@ class CodeBook:
             for name, first, last in self._ranges[version]
             if first <= code[: len(first)] <= last and len(code) >= len(first)
         }
-        return findings_of(conditions)
+        return findings_of(conditions) if conditions else 0

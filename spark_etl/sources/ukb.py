@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cvd_core import storage
 from cvd_core.errors import InputError
 from cvd_core.settings.cohorts import CensorDates, CohortSettings
 from cvd_core.settings.definitions import Definitions
@@ -41,11 +40,11 @@ class Biobank(Source):
         if not locations:
             raise InputError(f"path: there is no table at {settings.path}")
         wanted = self._wanted_fields()
-        for location in locations:
-            if feed := ukb_files.recognise(location, wanted, self.primary_only):
-                self.feeds.append(feed)
-            else:
-                self.notes.append(f"{storage.name(location)} has no column that this study reads.")
+        feeds = [ukb_files.recognise(location, wanted, self.primary_only) for location in locations]
+        self.feeds += filter(None, feeds)
+        if unused := len(locations) - len(self.feeds):
+            # They are not named, since the names of bulk files hold identifiers.
+            self.notes.append(f"{unused} file(s) in path have no column that this study reads.")
         self.columns = {column for feed in self.feeds for column in feed.options or ()}
         self.fields = {column.field for column in self.columns}
         if problems := list(self._problems()):

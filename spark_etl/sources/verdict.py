@@ -15,6 +15,7 @@ from spark_etl.sources.ledger import Ledger
 from spark_etl.sources.scan import Reading
 
 NAMED_READINGS = "readings under a usual name"
+_NEVER_EMPTY = {"people", "participants", "diagnoses", "hesin_diag"}
 _PHOTOGRAPHS = "The photographs"
 
 
@@ -32,7 +33,10 @@ def problems(reading: Reading, ledger: Ledger, *, whole: bool) -> list[str]:
     verdict = _Verdict(reading, ledger)
     found = [*verdict.repeated_people(), *verdict.bad_columns()]
     if whole and not found:
-        found += [*verdict.unusable_content(), *verdict.mismatched_ids()]
+        found = list(verdict.empty_tables()) or [
+            *verdict.unusable_content(),
+            *verdict.mismatched_ids(),
+        ]
     return found
 
 
@@ -76,6 +80,14 @@ class _Verdict:
                     tally.count.check(where, expected, self._data_row(tally.first))
                 except InputError as error:
                     yield str(error)
+
+    def empty_tables(self) -> Iterator[str]:
+        """A failed export can leave just a header, and then nobody would be a case."""
+        parts = enumerate(self.reading.parts)
+        filled = {self.feeds[feed].role for part, (feed, _) in parts if self.ledger.part_rows[part]}
+        for feed in self.feeds:
+            if feed.role in _NEVER_EMPTY - filled:
+                yield f"{feed.table.location}: the table has a header and no rows"
 
     def unusable_content(self) -> Iterator[str]:
         if not any(self.ledger.sightings(RECOGNISED).values()):

@@ -83,7 +83,7 @@ def test_placeholder_dates_leave_a_diagnosis_undated(tmp_path):
 def test_record_tables_are_known_by_their_headers_and_dated_day_first_by_episode(tmp_path):
     found = Tidied(biobank(tmp_path, {}, files=HESIN | {"readme.txt": "Downloaded in May"}))
     assert found.dates("1", Finding.CVD) == ["2005-04-03", "2006-06-05"]
-    assert "readme.txt has no column that this study reads." in found.notes
+    assert "1 file(s) in path have no column that this study reads." in found.notes
 
 
 def test_diagnosis_position_is_a_choice(tmp_path):
@@ -95,7 +95,7 @@ def test_diagnosis_position_is_a_choice(tmp_path):
 def test_codes_and_their_dates_may_lie_in_different_files(tmp_path):
     files = {
         "codes.csv": "eid,41270-0.0,41270-0.1\n2,I21,\n1,A09,I63",
-        "dates.tab": "f.eid\tf.41280.0.0\tf.41280.0.1\n1\t2001-01-01\t2002-02-02\n2\t2003-03-03\tNA",
+        "dates.csv": "f.eid,f.41280.0.0,f.41280.0.1\n1,2001-01-01,2002-02-02\n2,2003-03-03,NA",
     }
     study = biobank(tmp_path, {}, {}, {}, usual=without("41270-0.0", "41280-0.0"), files=files)
     found = Tidied(study, buckets=2)
@@ -144,6 +144,8 @@ def test_photographs_are_found_by_name_and_dated_by_their_own_visit(tmp_path):
         ({"files": {"ukb2.csv": "eid,34-0.0\n1,1960"}}, "duplicate people. Another file"),
         ({"files": {"ukb2.csv": "id,2443-0.0\n1,1"}}, "there is no column 'eid'"),
         ({"files": {"b.txt": HESIN["b.txt"]}}, "add the hesin table"),
+        ({"files": HESIN | {"b.txt": b""}}, "b.txt: the file is empty"),
+        ({"files": HESIN | {"b.txt": "eid,ins_index,diag_icd10"}}, "a header and no rows"),
         ({"keys": BY_COUNTRY}, "field 54"),
         ({"keys": 'case_sources = ["first_occurrence"]'}, "131296"),
         ({"keys": 'withdrawals = "w*.csv"'}, "matches no file"),

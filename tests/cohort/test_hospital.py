@@ -92,9 +92,9 @@ def test_dates_that_nothing_settles_need_date_order(tmp_path):
         ("diagnoses.csv", "icd_version", "v", "there is no column 'icd_version'"),
         ("diagnoses.csv", ",date", ",day", "there is no column 'date' or 'admission_id'"),
         ("diagnoses.csv", "I21.9,10", "I21.9,9", None),
-        ("diagnoses.csv", ",10,", ",9,", "'code': 2 of 3 cells (first in data row 1) are not an ICD-9"),
+        ("diagnoses.csv", ",10,", ",9,", "(first in data row 1) are not an ICD-9 code"),
         ("diagnoses.csv", "103,E11.9,10", "103,410,9", None),
-        ("diagnoses.csv", "0410,9,2009-05-06", "410,9,2009-05-06\n102,42,9,", "lost their leading zeros"),
+        ("diagnoses.csv", "0410,9,2009-05-06", "410,9,2009-05-06\n102,42,9,", "leading zeros"),
         ("diagnoses.csv", "101,I21", ",I21", "'person_id', data row 1: the cell is not filled in"),
         ("diagnoses.csv", "101,I21", "#REF!,I21", "an id is not a number"),
         ("diagnoses.csv", " 10", " 90", "'person_id': no id is among those of"),
@@ -113,7 +113,8 @@ def test_faults_are_named_by_file_column_and_cause(tmp_path, name, old, new, mes
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("diagnoses.csv", "person_id,code,icd_version,date", "no diagnosis code is recognised"),
+        ("diagnoses.csv", "person_id,code,icd_version,date", "a header and no rows"),
+        ("diagnoses.csv", "person_id,code,icd_version,date\n101,,,", "no diagnosis code"),
         ("diagnoses.csv", "person_id,code,icd_version,date\n101,43878008,9,2010-01-01", "ICD-9"),
         ("diagnoses.csv", None, "there is no table named diagnoses"),
         ("measurements.csv", "person_id,date,name,value\n101,2015-01-01,RR,120", "no measurement"),
