@@ -59,3 +59,8 @@ class Run:
     """With a frozen backbone, the location of the feature matrix."""
     backbone_export: dict[str, str] = field(default_factory=dict)
     """With a frozen backbone, the location of each file of its export."""
+
+    @property
+    def trains_a_backbone(self) -> bool:
+        tuned = any(job.training.crops is not None for job in self.models)
+        return tuned or (self.pretraining is not None and not self.models)

@@ -36,13 +36,12 @@ def make_job(
             inputs["risk_factors"] = risk_factor_matrix(rows, kind.risk_factors)
         return Examples(labels=rows["label"].to_numpy(np.float32), **inputs)
 
-    counts = {
+    counts = model.counts | {
         "people": len(used.drop_duplicates(["cohort", "person_id"])),
         "cases": int((used["label"] == 1).sum()),
         "controls": int((used["label"] == 0).sum()),
         "validation_rows": len(validation),
-        "missing_input": model.missing_input,
-        "unusable_photographs": model.missing_photographs + len(unusable),
+        "unusable_photographs": model.counts["unusable_photographs"] + len(unusable),
     }
     return ModelJob(
         name=kind.name,

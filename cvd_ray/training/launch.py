@@ -70,8 +70,9 @@ def place_on_cluster(settings: TrainingSettings) -> Placement:
 
 def launch(run: Run, placement: Placement, checkpoints: str) -> None:
     """Do the run's work, going on from the last checkpoint in the folder `checkpoints`."""
-    # A worker waits at each checkpoint until it is polled, by default for up to two seconds.
-    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")
+    # No epoch is shorter than the time between two polls, but polling often slows long ones.
+    brief = run.settings.backbone == "densenet-tiny" or not run.trains_a_backbone
+    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1" if brief else "2"
     filesystem, path = storage.arrow_filesystem(storage.parent(checkpoints))
     # Cores that another job holds are shared with it rather than waited for.
     free = max(1, int(ray.available_resources().get("CPU", 0)) // placement.workers)

@@ -19,6 +19,8 @@ from cvd_core.study import Study
 from cvd_ray.photographs.version import PREPROCESSING_VERSION
 from cvd_ray.training.rows import development_rows, pretraining_rows
 
+HELD_OUT_OF_PRETRAINING = "held_out_of_pretraining"
+
 _DESCENT = {
     "epochs",
     "batch_size",
@@ -39,8 +41,8 @@ class ModelPlan:
     architecture: Architecture
     rows: pd.DataFrame
     """Labelled, with every input, and not yet undersampled."""
-    missing_input: int
-    missing_photographs: int
+    counts: dict[str, int]
+    """Of the rows left out so far."""
     settings: dict[str, Any]
     """Those that bear on this model."""
     trained_on: tuple[Exposure, ...]
@@ -53,19 +55,17 @@ class Plan:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.rows = development_rows(study)
+        self.pretraining, self.held_out_of_pretraining = (
+            pretraining_rows(study, self.rows)
+            if study.training.init == "autoencoder"
+            else (None, 0)
+        )
         self._cohorts = [
             describe_split(str(name), rows, study.seed, study.definitions.internal_fraction)
             for name, rows in self.rows.groupby("cohort")
         ]
         kinds = [MODELS[name] for name in study.wanted_models]
         self.models = [self._model(kind) for kind in kinds if kind.has_folder]
-
-    @cached_property
-    def pretraining(self) -> pd.DataFrame | None:
-        """The autoencoder's photographs, if there is one."""
-        if self.study.training.init != "autoencoder":
-            return None
-        return pretraining_rows(self.study, self.rows)
 
     @cached_property
     def start_fingerprint(self) -> str:
@@ -98,12 +98,17 @@ class Plan:
         ]
         if kind.uses_photograph:
             sources += [rows["file"].tolist(), self.start_fingerprint, PREPROCESSING_VERSION]
+        counts = {
+            "missing_input": len(labelled) - len(complete),
+            "unusable_photographs": len(complete) - len(rows),
+        }
+        if kind.uses_photograph and study.training.pretraining_manifest:
+            counts[HELD_OUT_OF_PRETRAINING] = self.held_out_of_pretraining
         return ModelPlan(
             kind=kind,
             architecture=architecture,
             rows=rows,
-            missing_input=len(labelled) - len(complete),
-            missing_photographs=len(complete) - len(rows),
+            counts=counts,
             settings=settings,
             trained_on=tuple(Exposure(cohort=c, splits=kind.trained_on) for c in self._cohorts),
             fingerprint=fingerprint(sources),

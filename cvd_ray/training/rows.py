@@ -10,7 +10,7 @@ from cvd_core.manifests import read_manifest
 from cvd_core.provenance import fingerprint
 from cvd_core.splits import DEVELOPMENT
 from cvd_core.study import Study
-from cvd_core.withdrawals import has_withdrawn, read_withdrawals
+from cvd_core.withdrawals import has_withdrawn, loosely, read_withdrawals
 
 _PHOTOGRAPH = ["person_id", "image_id", "image_uri"]
 
@@ -30,17 +30,21 @@ def held_out_rows(study: Study) -> pd.DataFrame:
     return rows[rows["split"].notna() & (rows["split"] != DEVELOPMENT)]
 
 
-def pretraining_rows(study: Study, development: pd.DataFrame) -> pd.DataFrame:
-    """The manifest's photographs without held-out or withdrawn people, or else development's."""
+def pretraining_rows(study: Study, development: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """The manifest's photographs without held-out or withdrawn people, or else development's.
+
+    Also returns how many of the manifest's were dropped as held out.
+    """
     settings = study.training
     if settings.pretraining_manifest is None:
-        return development[development["split"] == DEVELOPMENT].dropna(subset="file")
+        return development[development["split"] == DEVELOPMENT].dropna(subset="file"), 0
     listed = read_manifest(settings.pretraining_manifest, settings.pretraining_images)
+    withdrawn = pa.concat_arrays(list(map(read_withdrawals, study.cohorts.values())))
+    listed = listed.filter(pc.invert(has_withdrawn(listed["person_id"], withdrawn)))
     held_out = pa.array(held_out_rows(study)["person_id"].dropna().tolist(), pa.string())
-    barred = pa.concat_arrays([held_out, *map(read_withdrawals, study.cohorts.values())])
-    # Matched loosely, like withdrawals: a manifest may have been through a spreadsheet.
-    allowed = listed.filter(pc.invert(has_withdrawn(listed["person_id"], barred)))
-    return _with_files(allowed.select(_PHOTOGRAPH).to_pandas()).dropna(subset="file")
+    allowed = listed.filter(pc.invert(pc.is_in(loosely(listed["person_id"]), loosely(held_out))))
+    rows = _with_files(allowed.select(_PHOTOGRAPH).to_pandas()).dropna(subset="file")
+    return rows, len(listed) - len(allowed)
 
 
 def _read(study: Study, cohort: str, columns: list[str]) -> pd.DataFrame:

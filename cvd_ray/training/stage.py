@@ -1,5 +1,6 @@
 """The training stage: decide which models need training, prepare their inputs, and train them."""
 
+import math
 import os
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from cvd_ray.cluster import connect
 from cvd_ray.training.crops import CropStore
 from cvd_ray.training.examples import ModelJob, Run
 from cvd_ray.training.jobs import PhotographInputs, make_job
-from cvd_ray.training.plan import ModelPlan, Plan
+from cvd_ray.training.plan import HELD_OUT_OF_PRETRAINING, ModelPlan, Plan
 from cvd_ray.training.pretraining import pretraining_examples
 from cvd_ray.training.sampling import examine_enough
 
@@ -53,6 +54,7 @@ def _due(plan: Plan, retrain: bool) -> list[ModelPlan]:
         if index and index.fingerprint == model.fingerprint:
             current.append(model.kind.name)
         elif index and not retrain:
+            _refuse_pretraining_leak(plan, index)
             outdated.append(model.kind.name)
         else:
             due.append(model)
@@ -71,6 +73,16 @@ def _due(plan: Plan, retrain: bool) -> list[ModelPlan]:
             "`cvd train` retrains them."
         )
     return [model for model in due if not model.obstacle]
+
+
+def _refuse_pretraining_leak(plan: Plan, index: model_folder.ModelIndex) -> None:
+    """A refresh or a new cohort may hold out people whom the autoencoder has already seen."""
+    more = plan.held_out_of_pretraining - index.counts.get(HELD_OUT_OF_PRETRAINING, math.inf)
+    if more > 0:
+        raise InputError(
+            f"Since {index.name} was pretrained, {more} more of the pretraining manifest's "
+            "photographs belong to people held out for evaluation. Run `cvd train`."
+        )
 
 
 def _train(plan: Plan, due: list[ModelPlan], crops: CropStore) -> None:

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pandas as pd
 import pytest
 
 from cvd_core import model_folder
@@ -44,7 +45,9 @@ def changed(before, study):
 def pretend_trained(study):
     for model in Plan(study).models:
         name, shape = model.kind.name, model.architecture
-        index = ModelIndex(name=name, fingerprint=model.fingerprint, architecture=shape)
+        index = ModelIndex(
+            name=name, fingerprint=model.fingerprint, architecture=shape, counts=model.counts
+        )
         model_folder.publish(study.layout.model(name), index, {}, {})
 
 
@@ -174,6 +177,12 @@ def test_pretraining_never_lists_held_out_or_withdrawn_people(tmp_path, rows):
     training = {"init": "autoencoder", "pretraining_manifest": "more.csv"}
     study = write_study(tmp_path, training=training, cohort={"withdrawals": "withdrawn.csv"})
     assert set(Plan(study).pretraining["person_id"]) == development | set(everyone[-5:-1])
+
+    pretend_trained(study)
+    arrival = strangers[:1].assign(split="internal")
+    study = write_study(tmp_path, pd.concat([rows, arrival]), training=training)
+    with pytest.raises(InputError, match="1 more of the pretraining manifest's photographs"):
+        stage.train_models(study, retrain=False)
 
 
 @pytest.mark.parametrize(
