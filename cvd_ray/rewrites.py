@@ -11,7 +11,7 @@ import openvino.opset13 as ops
 
 from cvd_ray.scoring.runtime import STEM_END, compile_model, to_bfloat16
 
-_RETINA_COLOUR = (150, 75, 35)
+_RETINA_COLOUR = np.array([150, 75, 35], np.float32)
 
 
 def rewrite_backbone(model: ov.Model) -> None:
@@ -107,7 +107,7 @@ def _usual_levels(model: ov.Model, nodes: list[ov.Node]) -> list[np.ndarray]:
     """Each channel's median on a plain disc, so that no person's photograph shapes the export."""
     size = model.input(0).get_partial_shape()[1].get_length()
     offset = np.linspace(-1, 1, size)
-    disc = (np.hypot(offset[:, None], offset) <= 1)[None, ..., None] * np.float32(_RETINA_COLOUR)
+    disc = (np.hypot(offset[:, None], offset) <= 1)[None, ..., None] * _RETINA_COLOUR
     probe = ov.Model([node.output(0) for node in nodes], model.get_parameters()).clone()
     probe.reshape(list(disc.shape))
     maps = compile_model(probe, "float32")(disc).to_tuple()

@@ -10,20 +10,31 @@ PAPER: dict[str, Any] = {}
 
 
 class ScoringSettings(Section):
-    passes: int = Field(100, ge=2, le=1000, description="Dropout passes for each photograph.")
+    passes: int = Field(
+        default=100, ge=2, le=1000, description="Dropout passes for each photograph."
+    )
     precision: Literal["auto", "float32", "bfloat16"] = Field(
-        "auto", description="'auto' takes bfloat16 only where it is faster and close to float32."
+        default="auto",
+        description="'auto' takes bfloat16 only where it is faster and close to float32.",
     )
     runtime: Literal["auto", "openvino", "tensorflow"] = Field(
-        "auto", description="What runs the backbone. 'auto': TensorFlow on GPUs, else OpenVINO."
+        default="auto",
+        description="What runs the backbone. 'auto': TensorFlow on GPUs, else OpenVINO.",
     )
     score2_region: Literal["low", "moderate", "high", "very_high"] | None = Field(
-        None, description="The risk region of SCORE2, which is skipped without one."
+        default=None, description="The risk region of SCORE2, which is skipped without one."
     )
     # These two change no score, so they are left out of what makes scores outdated.
     workers: int | None = Field(
-        None, ge=1, exclude=True, description="The most CPU cores to use. Default: all of Ray's."
+        default=None,
+        ge=1,
+        exclude=True,
+        description="The most CPU cores to use. Default: all of Ray's.",
     )
     batch_size: int = Field(
-        128, ge=1, le=1024, exclude=True, description="The most photographs in one unit of work."
+        default=128,
+        ge=1,
+        le=1024,
+        exclude=True,
+        description="The most photographs in one unit of work.",
     )

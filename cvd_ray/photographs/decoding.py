@@ -88,9 +88,9 @@ def _tiff(data: bytes) -> np.ndarray:
 
 def _dicom(data: bytes) -> np.ndarray:
     import pydicom
-    from pydicom.pixels import apply_color_lut, pixel_array
+    from pydicom.pixels import apply_color_lut
 
-    from cvd_ray.photographs.dicom_streams import check_expansion, jpeg_frame
+    from cvd_ray.photographs.dicom_streams import check_expansion, jpeg_frame, samples
 
     check_expansion(data, MAX_BYTES)
     dataset = pydicom.dcmread(io.BytesIO(data))
@@ -102,7 +102,7 @@ def _dicom(data: bytes) -> np.ndarray:
     if (frame := jpeg_frame(dataset)) is not None:
         # The stream knows its own colour space; the DICOM header is often wrong about it.
         return _jpeg(frame)
-    pixels = pixel_array(dataset)  # already converted from YBR to RGB
+    pixels = samples(dataset)
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         return _rgb(_eight_bits(apply_color_lut(pixels, dataset)))
     pixels = _rgb(_eight_bits(pixels, dataset.BitsStored))

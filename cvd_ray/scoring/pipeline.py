@@ -24,7 +24,7 @@ def split(todo: pa.Table, workers: int, largest: int) -> dict[int, pa.Table]:
     batches: dict[int, pa.Table] = {}
     start = 0
     while start < len(todo):
-        size = min(largest, max(_SMALLEST_BATCH, (len(todo) - start) // (3 * workers)))
+        size = min(largest, max(_SMALLEST_BATCH, (len(todo) - start) // (2 * workers)))
         rows = todo.slice(start, size)
         batches[start] = rows.append_column("batch", pa.repeat(start, len(rows)))
         start += size

@@ -1,9 +1,11 @@
 """What Ray runs for each batch of photographs: read, decode and crop, then encode and store."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,6 +58,7 @@ class Job:
 
     def decode(self, batch: pa.Table) -> pa.Table:
         """Add the outcome's columns, and one of crops for each image size."""
+        _keep_freed_memory()
         sizes = {encoder.image_size for encoder in self.encoders}
         tally = self.tally(batch["batch"][0].as_py())
         earlier = patiently(lambda: self._begin_attempt(tally))
@@ -133,6 +136,15 @@ def or_failure(work: Callable[[], pa.Table]) -> pa.Table:
 def raise_if_failed(result: pa.Table) -> None:
     if "failure" in result.column_names:
         raise _FAILURES[result["failure"][0].as_py()](result["message"][0].as_py())
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc returns each photograph's buffers to the kernel; new ones cost a tenth of decoding."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
 
 
 # Ray keeps a worker process for the next task, so the backbones are compiled once in each.

@@ -22,14 +22,14 @@ def saved(picture, kind="PNG", **options):
     return file.getvalue()
 
 
-def dicom(pixels, colour="RGB", bits=8, *, jpeg=None, syntax=uid.ExplicitVRLittleEndian, **tags):
+def dicom(pixels, colour="RGB", bits=8, *, stream=None, syntax=uid.ExplicitVRLittleEndian, **tags):
     dataset = Dataset()
     dataset.file_meta = FileMetaDataset()
     dataset.SOPClassUID = uid.OphthalmicPhotography8BitImageStorage
     dataset.set_pixel_data(pixels, colour, bits)
-    dataset.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit if jpeg else syntax
-    if jpeg:
-        dataset.PixelData = encapsulate([jpeg])
+    dataset.file_meta.TransferSyntaxUID = syntax
+    if stream:
+        dataset.PixelData = encapsulate([stream])
         dataset["PixelData"].VR = "OB"
     dataset.update(tags)
     file = io.BytesIO()

@@ -29,10 +29,22 @@ LOSSLESS = {
     "cmyk tiff": saved(Image.fromarray(PIXELS).convert("CMYK"), "TIFF"),
     "16-bit tiff": imagecodecs.tiff_encode(WIDE * 257, photometric="rgb"),
     "dicom": dicom(PIXELS),
+    "lossless jpeg dicom": dicom(
+        PIXELS, stream=imagecodecs.jpeg8_encode(PIXELS, lossless=True), syntax=uid.JPEGLosslessSV1
+    ),
+    "jpeg-ls dicom": dicom(
+        PIXELS, stream=imagecodecs.jpegls_encode(PIXELS), syntax=uid.JPEGLSLossless
+    ),
+    "jpeg 2000 dicom": dicom(
+        PIXELS,
+        stream=imagecodecs.jpeg2k_encode(PIXELS, codecformat="J2K", reversible=True, mct=False),
+        syntax=uid.JPEG2000Lossless,
+    ),
     "12-bit dicom": dicom(WIDE << 4, bits=12),
     "deflated dicom": dicom(PIXELS, syntax=uid.DeflatedExplicitVRLittleEndian),
 }
 JPEG = saved(PIXELS, "JPEG", quality=95)
+HALF_A_STREAM = imagecodecs.jpeg8_encode(PIXELS, lossless=True)[:6000]
 
 
 def by_pillow(data):
@@ -84,7 +96,9 @@ def test_exif_orientation_is_applied_once(kind, orientation):
 
 @pytest.mark.parametrize("declared", ["YBR_FULL_422", "RGB"])
 def test_jpeg_inside_dicom_is_not_green_whatever_its_header_says(declared):
-    data = dicom(PIXELS, jpeg=JPEG, PhotometricInterpretation=declared)
+    data = dicom(
+        PIXELS, stream=JPEG, syntax=uid.JPEGBaseline8Bit, PhotometricInterpretation=declared
+    )
     assert np.array_equal(decode(data), by_pillow(JPEG))
 
 
@@ -109,6 +123,7 @@ def test_a_jpeg_with_a_cameras_padding_is_read():
         (JPEG[: len(JPEG) // 2] + b"\xff\xd9", "truncated"),
         (JPEG[: len(JPEG) // 2].ljust(len(JPEG), b"\0"), "truncated"),
         *((LOSSLESS[form][:9000], "truncated") for form in ("png", "tiff", "dicom", "16-bit tiff")),
+        (dicom(PIXELS, stream=HALF_A_STREAM, syntax=uid.JPEGLosslessSV1), "truncated"),
         (dicom(np.stack([PIXELS, PIXELS])), "several frames"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -110,7 +110,7 @@ def test_a_withdrawn_person_is_deleted_everywhere_even_if_scoring_then_fails(sit
     shutil.copy(site.parts()[0], draft)
     site.rows = site.rows[site.rows.person_id != "person004"]
     site.photos.rename(site.folder / "elsewhere")
-    with pytest.raises(InputError, match="None of the photographs can be read.*missing"):
+    with pytest.raises(InputError, match=r"None of the photographs can be read.*missing"):
         site.score()
     assert not draft.exists()
     stored = [*site.parts(), site.folder / "out/scores/site/scores.parquet"]
