@@ -88,8 +88,7 @@ def _after_scoring(study: Study, kind: str, section: dict[str, object]) -> Prove
         kind=kind,
         settings={kind: section, "seed": study.seed},
         upstream={f"scores {name}": made.fingerprint for name, made in scores.items()},
-        # Scores are marked too when their model was trained on synthetic data.
-        synthetic=any(made.synthetic or made.facts.get("synthetic") for made in scores.values()),
+        synthetic=any(made.is_synthetic for made in scores.values()),
     )
 
 

@@ -62,6 +62,11 @@ class Provenance(BaseModel):
     def fingerprint(self) -> str:
         return fingerprint([self.kind, self.settings, self.upstream, self.synthetic])
 
+    @property
+    def is_synthetic(self) -> bool:
+        """Real people's scores count as synthetic too if their model learnt from made-up data."""
+        return self.synthetic or bool(self.facts.get("synthetic"))
+
     def with_facts(self, **facts: Any) -> Self:
         return self.model_copy(update={"facts": self.facts | facts})
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import cells, manifests
+from cvd_core import cells, manifests, tables
 from cvd_core.catalogue import RISK_FACTORS
 from cvd_core.delimited import blank_missing
 from cvd_core.errors import InputError
@@ -23,6 +23,15 @@ _FOLLOW_UP = ("time_years", "event")
 _OUTCOMES = ("label", *_FOLLOW_UP)
 _TYPED = (*_OUTCOMES, *RISK_FACTORS, "cholesterol_mg_dl", "hdl_mg_dl")
 _KNOWN = ("person_id", "image_id", "ethnicity", *_TYPED)
+
+
+def is_synthetic(location: str) -> bool:
+    """Only a table that cvd published can say so."""
+    try:
+        made = tables.read_provenance(location)
+    except InputError:
+        return False
+    return made is not None and made.is_synthetic
 
 
 def read_scores(

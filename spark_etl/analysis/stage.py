@@ -23,7 +23,7 @@ from spark_etl.analysis.joining import join_scores
 from spark_etl.analysis.leaks import Leaks, StudyModels, find_leaks, sharing_identifiers
 from spark_etl.analysis.plan import compute_on_spark
 from spark_etl.analysis.sample import Options, Sample
-from spark_etl.analysis.scores_file import read_scores
+from spark_etl.analysis.scores_file import is_synthetic, read_scores
 from spark_etl.analysis.study_samples import ScoredCohort
 
 
@@ -83,6 +83,7 @@ def analyze_scores(
             "control_fraction": control_fraction,
         },
         upstream={"scores": fingerprint([scores, storage.stat(scores)])},
+        synthetic=is_synthetic(scores),
     )
     if not _is_current(out, provenance):
         with progress.task("Reading the scores"):

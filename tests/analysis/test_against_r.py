@@ -9,7 +9,7 @@ import pytest
 
 from spark_etl.analysis.statistics.concordance import concordance
 from spark_etl.analysis.statistics.survival import Timeline
-from tests.analysis.helpers import as_frames, compute, figure, read
+from tests.analysis.samples import as_frames, compute, figure, read
 
 COHORTS = ("nafld_cvd", "retinopathy_two_eyes", "mgus_ties_zero_cell")
 SCORES = ("score_a", "score_b")

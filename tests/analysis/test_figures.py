@@ -13,7 +13,7 @@ from scipy.special import expit
 from sklearn import metrics
 
 from cvd_core.results import KEY
-from tests.analysis.helpers import (
+from tests.analysis.samples import (
     OPTIONS,
     analyse,
     as_frames,

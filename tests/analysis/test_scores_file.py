@@ -8,11 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from cvd_core import tables
 from cvd_core.errors import InputError
+from cvd_core.provenance import Provenance
 from cvd_core.results import load_results
 from spark_etl.analysis import stage
 from spark_etl.analysis.plan import compute_on_spark
-from tests.analysis.helpers import OPTIONS, compute, figure, read, saved, two_eyes
+from tests.analysis.samples import OPTIONS, compute, figure, read, saved, two_eyes
 
 
 @pytest.mark.parametrize(
@@ -124,3 +126,11 @@ def test_results_are_published_loaded_and_kept_until_the_file_changes(spark, tmp
     (out / "curves" / "roc.csv").unlink()
     with pytest.raises(InputError, match="no finished analysis"):
         load_results(str(out))
+
+
+@pytest.mark.parametrize("synthetic", [True, False])
+def test_scores_of_a_model_that_learnt_from_synthetic_data_stay_marked(spark, tmp_path, synthetic):
+    scores, made = str(tmp_path / "scores.parquet"), Provenance(kind="scores")
+    rows = pa.Table.from_pandas(two_eyes(30), preserve_index=False)
+    tables.publish_table(scores, rows, made.with_facts(synthetic=synthetic))
+    assert stage.analyze_scores(scores, ["a"], str(tmp_path)).provenance.synthetic == synthetic

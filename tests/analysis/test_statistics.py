@@ -21,7 +21,7 @@ from spark_etl.analysis.statistics.discrimination import placements
 from spark_etl.analysis.statistics.inference import UndefinedError, proportion, wald
 from spark_etl.analysis.statistics.quantiles import DECILES, odds_ratio, quantile_groups
 from spark_etl.analysis.statistics.survival import Timeline, aalen_johansen, kaplan_meier, logrank
-from tests.analysis.helpers import two_eyes
+from tests.analysis.samples import two_eyes
 
 small_tables = st.lists(
     st.tuples(st.integers(0, 6), st.integers(0, 5), st.booleans()), min_size=4, max_size=30

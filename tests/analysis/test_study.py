@@ -22,7 +22,7 @@ from spark_etl.analysis.leaks import Leaks, find_leaks, sharing_identifiers
 from spark_etl.analysis.sample import Score
 from spark_etl.analysis.stage import analyze_study
 from spark_etl.analysis.study_samples import ScoredCohort, analysed_rows, samples_of
-from tests.analysis.helpers import figure, two_eyes
+from tests.analysis.samples import figure, two_eyes
 
 STUDY = """
 seed = {seed}

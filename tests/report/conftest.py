@@ -6,13 +6,13 @@ from cvd_app.report.build import write_scores_report, write_study_report
 from cvd_core import results
 from cvd_core.provenance import Provenance
 from cvd_core.settings.analysis import AnalysisSettings
-from tests.analysis import helpers
+from tests.analysis import samples
 from tests.report.studies import FORMULA, MARKUP, simulate_people, store_study
 
 
 def store_analysis(rows, models, folder):
     """What `cvd analyze --scores` stores, computed in this process."""
-    sample = helpers.read(helpers.saved(rows, folder), models)
+    sample = samples.read(samples.saved(rows, folder), models)
     provenance = Provenance(
         kind="analysis",
         settings={"analysis": AnalysisSettings(unit="photograph").model_dump(), "seed": 0},
@@ -22,7 +22,7 @@ def store_analysis(rows, models, folder):
             "finished": "2026-01-01T00:00:00Z",
         },
     )
-    results.publish_results(str(folder), helpers.compute([sample]), provenance)
+    results.publish_results(str(folder), samples.compute([sample]), provenance)
     return str(folder)
 
 

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from cvd_app.report.build import write_scores_report
 from cvd_core.errors import InputError
-from tests.analysis.helpers import two_eyes
+from tests.analysis.samples import two_eyes
 from tests.report.conftest import store_analysis
 from tests.report.studies import FORMULA, MARKUP, simulate_people
 
