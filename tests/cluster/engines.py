@@ -101,7 +101,7 @@ class RayCluster:
             "--min-worker-port=0 --max-worker-port=0"
         )
         ray = [BIN / "python", "-c", _RAY_ON_LOOPBACK]
-        log = self.scratch / f"{name}.log"
+        log = self.scratch / f"ray-{name}.log"
         node = self.stack.enter_context(running([*ray, *start.split()], log, self.env))
         wait_until(lambda: "Ray runtime started" in log.read_text() or node.poll(), f"the {name}")
         assert node.poll() is None, log.read_text()

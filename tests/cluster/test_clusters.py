@@ -32,10 +32,14 @@ def is_scoring(node):
 
 
 def score_while_a_node_dies(cluster, node, study, features, log):
+    def in_mid_scoring():
+        stored = any(part.endswith(".parquet") for part in storage.list_locations(features))
+        return stored and is_scoring(node)
+
     with running(cluster.submission("score", study), log, cluster.env, ROOT) as job:
-        wait_until(lambda: storage.list_files(features) or job.poll() is not None, "features")
-        assert is_scoring(node), log.read_text()
+        wait_until(lambda: in_mid_scoring() or job.poll() is not None, "scoring to begin", 600)
         kill_tree(node)
+        assert job.poll() is None, log.read_text()
         assert job.wait(600) == 0, log.read_text()
 
 
