@@ -113,7 +113,8 @@ def compare(folder: Path, model: str, counts: dict[str, int]) -> list[str]:
             first = seconds(partial(score_manifest, model, listed, out, precision))
             rate = count / first
             lines.append(
-                f"cvd {precision} {suffix}: {rate:.1f} a second, {rate / stock[suffix]:.2f}x stock, "
+                f"cvd {precision} {suffix}: {rate:.1f} a second, "
+                f"{rate / stock[suffix]:.2f}x stock, "
                 f"{rate / looped:.0f}x the looped network"
             )
         if precision == precisions[0]:
