@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,12 +13,13 @@ from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.settings.definitions import CONDITIONS, Definitions
 from cvd_core.user_tables import open_table
 from spark_etl.sources import diagnoses, listed_photographs, measurements, tidy
-from spark_etl.sources.feeds import Feed, Sheet, is_open_ended, to_numpy
+from spark_etl.sources.feeds import Feed, Sheet, to_numpy
 from spark_etl.sources.files import Export
 from spark_etl.sources.hospital import birth_date
 from spark_etl.sources.icd import UNREADABLE, CodeBook, findings_of
 from spark_etl.sources.identifiers import Directory
 from spark_etl.sources.ledger import SET_ASIDE, Ledger
+from spark_etl.sources.omop_observation import observation_records
 from spark_etl.sources.source import Bucket, Source
 from spark_etl.sources.tidy import Finding, Integers, Tidy
 
@@ -81,7 +81,6 @@ _RISK_FACTORS = {
     "diabetes": (Finding.DIABETES, Finding.NO_DIABETES),
     "hypertension": (Finding.HYPERTENSION, Finding.NO_HYPERTENSION),
 }
-_NEVER = np.datetime64("9999-01-01")
 
 
 def _look_up(
@@ -260,26 +259,4 @@ class Omop(Source):
             yield tidy.records(sheet.person, sheet.event_dates("date"), Finding.DEATH)
             yield diagnoses.cause_records(sheet.person, self._findings(sheet))
         if bucket.sheets("periods"):
-            yield from _observation(bucket)
-
-
-def _observation(bucket: Bucket) -> Iterator[pa.Table]:
-    """The starts and ends of observation, with periods that overlap or touch taken as one."""
-    periods = pd.concat(
-        pd.DataFrame(
-            {"person": sheet.person, "start": sheet.dates("start"), "end": sheet.dates("end")}
-        )
-        for sheet in bucket.sheets("periods")
-    ).sort_values(["person", "start"], ignore_index=True)
-    covered_until = periods.groupby("person")["end"].cummax().groupby(periods["person"]).shift()
-    continues = periods["start"] <= covered_until + np.timedelta64(1, "D")
-    merged = periods.groupby((~continues).cumsum()).agg(
-        {"person": "first", "start": "min", "end": "max"}
-    )
-    person = merged["person"].to_numpy()
-    start, end = (merged[edge].to_numpy().astype("datetime64[D]") for edge in ("start", "end"))
-    closed = ~is_open_ended(end)
-    never_observed = np.setdiff1d(np.arange(bucket.size), person)
-    yield tidy.records(person, start, Finding.OBSERVATION_START)
-    yield tidy.records(person[closed], end[closed], Finding.OBSERVATION_END)
-    yield tidy.records(never_observed, _NEVER, Finding.OBSERVATION_START)
+            yield from observation_records(bucket)
