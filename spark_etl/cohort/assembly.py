@@ -61,7 +61,11 @@ def assemble(study: Study, name: str, files: list[str]) -> Cohort:
             f"The cohort {name} is empty: the rule {emptied['step']} excluded the last "
             f"{emptied['photographs_removed']:,} of {counts[0]['photographs']:,} photographs"
         )
-    facts = {"attrition": counts, "bad_cells": bad_cells, "notes": source.notes if source else []}
+    facts: dict[str, Any] = {
+        "attrition": counts,
+        "bad_cells": bad_cells,
+        "notes": source.notes if source else [],
+    }
     if rows["time_years"].null_count == len(rows):
         facts["no_follow_up"] = _why_no_follow_up(source)
     elif unfollowed := _unfollowed_controls(rows):

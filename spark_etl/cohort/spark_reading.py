@@ -72,7 +72,7 @@ def read_visits(
     )
     try:
         # PySpark 3.5 has no public way to collect Arrow batches.
-        batches = apply_rules(visits, definitions)._collect_as_arrow()
+        batches = apply_rules(visits, definitions)._collect_as_arrow()  # type: ignore[operator]
     finally:
         shared.destroy()
     ledger = Ledger()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -59,7 +60,7 @@ _TABLES = {
         },
     ),
 }
-_SEXES = {"8507": "M", "8532": "F", **dict.fromkeys(("0", "8521", "8551", "8570"))}
+_SEXES: dict[str, Any] = {"8507": "M", "8532": "F", **dict.fromkeys(("0", "8521", "8551", "8570"))}
 _RACES = {"8527": "white", "8516": "black", "8515": "asian", "8557": "other", "8657": "other"}
 _UNITS = {"8876": "mmHg", "8840": "mg/dL", "8753": "mmol/L"}
 _MEASURES = {

@@ -50,11 +50,13 @@ def _record_feed(table: UserTable, person_id: str, prefix: str, primary_only: bo
     def present(**names: str) -> dict[str, str]:
         return {key: prefix + name for key, name in names.items() if table.has(prefix + name)}
 
-    def feed(role: str, columns: dict[str, str], dates: bool = False, **needed: str) -> Feed:
+    def feed(
+        role: str, columns: dict[str, str], dates: tuple[str, ...] = (), /, **needed: str
+    ) -> Feed:
         required = {key: prefix + name for key, name in needed.items()}
         table.require(required.values())
         everything = {"person_id": person_id} | columns | required
-        return Feed(role, table, everything, tuple(columns) if dates else ())
+        return Feed(role, table, everything, dates)
 
     position = {"position": "level"} if primary_only else {}
     if codes := present(icd10="diag_icd10", icd9="diag_icd9"):
@@ -64,11 +66,11 @@ def _record_feed(table: UserTable, person_id: str, prefix: str, primary_only: bo
     ):
         # The end of an episode dates it only in an export that has no start.
         starts = {key: name for key, name in dates.items() if key in ("epistart", "admidate")}
-        return feed("hesin", starts or dates, dates=True, admission_id="ins_index")
+        return feed("hesin", starts or dates, tuple(starts or dates), admission_id="ins_index")
     if causes := present(icd10="cause_icd10"):
         return feed("death_cause", causes, **position)
     if dates := present(date="date_of_death"):
-        return feed("death", dates, dates=True)
+        return feed("death", dates, ("date",))
     return None
 
 
