@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Java and the optional test programs that were installed for this checkout alone.
-export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/java/bin:$(CURDIR)/.tools/bin:$(PATH)
 
 .PHONY: setup java demo test quick lint bench wheelhouse spark35
 
