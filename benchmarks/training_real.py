@@ -1,8 +1,8 @@
 """What the `image` model learns from real photographs, in five folds by patient.
 
 Needs the labelled photographs in $CVD_REFERENCE_DATA/fundus/rahim (the label is diabetic
-retinopathy) and timm/densenet121.tv_in1k in the Hugging Face cache. Every setting below was fixed
-before the first run on these photographs.
+retinopathy) and timm/densenet121.tv_in1k in the Hugging Face cache. No setting below was tuned on
+these photographs.
 """
 
 import argparse

@@ -58,7 +58,7 @@ class CropStore:
     def _crop_all(self, photographs: pd.DataFrame) -> dict[str, str]:
         import ray.data
 
-        hashes = {}
+        hashes: dict[str, str] = {}
         with progress.task("Cropping photographs", len(photographs)) as work:
             blocks = -(-len(photographs) // _PHOTOGRAPHS_A_TASK)
             listed = ray.data.from_items(photographs.to_dict("records"), override_num_blocks=blocks)

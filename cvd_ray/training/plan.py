@@ -55,6 +55,7 @@ class Plan:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.rows = development_rows(study)
+        self.pretraining: pd.DataFrame | None
         self.pretraining, self.held_out_of_pretraining = (
             pretraining_rows(study, self.rows)
             if study.training.init == "autoencoder"

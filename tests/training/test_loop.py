@@ -128,3 +128,26 @@ def test_a_mixed_precision_step_follows_the_float32_one(tmp_path):
     assert network.backbone.get_layer("conv1_conv").compute_dtype == "float16"
     step, mixed_step = (train(*run)[0][name] - start for run in (exact, mixed))
     assert np.linalg.norm(mixed_step - step) < 0.2 * np.linalg.norm(step)
+
+
+def test_a_head_on_many_frozen_features_keeps_up_with_a_linear_probe():
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import roc_auc_score
+
+    from cvd_ray.networks.definition import Network
+    from cvd_ray.training.closed_form import learn_normalisation
+    from cvd_ray.training.learner import Learner, classification
+    from cvd_ray.training.team import Team
+
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 2, 2400).astype(np.float32)
+    features = (random.normal(size=(2400, 1024)) + 0.07 * labels[:, None]).astype(np.float32)
+    network = Network(architecture_of(MODELS["image"], "densenet121", 32))
+    examples = Examples(labels[:400], feature_rows=np.arange(400))
+    learn_normalisation(network, examples, features)
+    learner = Learner(classification(network, frozen=True), TrainingSettings(), Team())
+    train(learner, Feed(examples, network.architecture, 4, 0, features=features))
+    ours = network.sampled_head()({"features": features[400:], "masks": np.ones((1, 160))})
+    probe = LogisticRegression(C=0.01).fit(features[:400], labels[:400])
+    theirs = roc_auc_score(labels[400:], probe.decision_function(features[400:]))
+    assert roc_auc_score(labels[400:], ours.numpy()[:, 0]) > theirs - 0.02 > 0.7
