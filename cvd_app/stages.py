@@ -56,10 +56,12 @@ def cohort(study: Study | AnyPath) -> dict[str, str]:
     """Build the cohorts on Spark. Returns each one's location."""
     with _running("cohort", study) as study:
         from cvd_core.explanations import forget_withdrawn
+        from cvd_core.withdrawals import check_former_cohorts
         from spark_etl.cohort.stage import build_cohorts
 
         build_cohorts(study)
         forget_withdrawn(study)
+        check_former_cohorts(study)
     return {name: study.layout.cohort(name) for name in study.cohorts}
 
 

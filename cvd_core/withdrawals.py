@@ -3,10 +3,11 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import storage
+from cvd_core import storage, tables
 from cvd_core.cells import Cells, parse_ids
 from cvd_core.errors import InputError
 from cvd_core.settings.cohorts import CohortSettings
+from cvd_core.study import Study
 from cvd_core.user_tables import open_table
 
 
@@ -36,3 +37,20 @@ def loosely(ids: Cells) -> Cells:
 def has_withdrawn(person_ids: Cells, withdrawals: pa.Array) -> Cells:
     """Whether each person is listed, even if the list has been through a spreadsheet."""
     return pc.is_in(loosely(person_ids), loosely(withdrawals))
+
+
+def check_former_cohorts(study: Study) -> None:
+    """No stage refreshes a renamed or removed cohort, so it would keep withdrawn people."""
+    layout = study.layout
+    for location in storage.list_locations(storage.join(layout.root, "cohorts")):
+        name = storage.name(storage.parent(location))
+        if name in study.cohorts or location != layout.cohort(name):
+            continue
+        withdrawn = pa.concat_arrays([read_withdrawals(c) for c in study.cohorts.values()])
+        people = tables.read_table(location, ["person_id"])["person_id"]
+        if pc.any(has_withdrawn(people, withdrawn)).as_py():
+            raise InputError(
+                f"The cohort '{name}' is no longer in the study, and its results hold withdrawn "
+                f"people. Delete cohorts/{name}, scores/{name} and work/features/{name} in "
+                f"{layout.root}, or put it back in the study file."
+            )

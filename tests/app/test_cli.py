@@ -75,3 +75,15 @@ def test_engine_output_and_tracebacks_go_to_the_log(capfd, tmp_path):
     assert "engine noise" in log.read_text() and "Traceback" in log.read_text()
     assert caught.value.__notes__ == [f"The details are in {log}"]
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_renamed_cohort_cannot_silently_keep_a_withdrawn_person(capsys, tmp_path):
+    (tmp_path / "m.csv").write_text("person_id,image,label\nA1,a.png,1\nB2,b.png,0\n")
+    (tmp_path / "w.csv").write_text("C3\n")
+    study, keys = tmp_path / "study.toml", 'role="external"\nformat="manifest"\npath="m.csv"\n'
+    for name in ("old", "new"):
+        study.write_text(f'[cohorts.{name}]\n{keys}withdrawals="w.csv"')
+        assert call(capsys, "cohort", study)[0] == 0
+    (tmp_path / "w.csv").write_text("C3\nB2\n")
+    status, message = call(capsys, "cohort", study)
+    assert status == 2 and "Delete cohorts/old" in message and "B2" not in message
