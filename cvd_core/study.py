@@ -3,7 +3,6 @@
 import os
 import re
 import tomllib
-from importlib import import_module
 from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
@@ -13,6 +12,7 @@ from cvd_core import storage
 from cvd_core.catalogue import MODELS
 from cvd_core.errors import InputError
 from cvd_core.layout import Layout
+from cvd_core.settings import analysis, definitions
 from cvd_core.settings.analysis import AnalysisSettings
 from cvd_core.settings.base import Location, Locations, Section, suggestion
 from cvd_core.settings.cohorts import CohortSettings
@@ -21,12 +21,7 @@ from cvd_core.settings.explanations import ExplanationSettings
 from cvd_core.settings.scoring import ScoringSettings
 from cvd_core.settings.training import TrainingSettings
 
-_PRESET_MODULES = {
-    "definitions": "definitions",
-    "training": "training",
-    "scoring": "scoring",
-    "analysis": "analysis",
-}
+_PAPER = {"definitions": definitions.PAPER, "analysis": analysis.PAPER}
 _FOLDER_NAME = re.compile(r"\w[\w .-]*")
 
 
@@ -75,8 +70,8 @@ class Study(Section):
         if not isinstance(given, dict) or given.get("preset") != "paper":
             return given
         return given | {
-            section: import_module(f"cvd_core.settings.{module}").PAPER | given.get(section, {})
-            for section, module in _PRESET_MODULES.items()
+            section: values | given.get(section, {})
+            for section, values in _PAPER.items()
             if isinstance(given.get(section, {}), dict)
         }
 

@@ -1,13 +1,11 @@
 """The [explanations] section."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, field_serializer
 
 from cvd_core.provenance import fingerprint
 from cvd_core.settings.base import Section, as_list
-
-PAPER: dict[str, Any] = {}
 
 
 class ExplanationSettings(Section):

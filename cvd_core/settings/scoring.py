@@ -1,12 +1,10 @@
 """The [scoring] section."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from cvd_core.settings.base import Section
-
-PAPER: dict[str, Any] = {}
 
 
 class ScoringSettings(Section):

@@ -1,15 +1,12 @@
 """The [training] section."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from cvd_core import storage
 from cvd_core.settings.base import Location, Section, suggestion
-
-PAPER: dict[str, Any] = {}
-"""Empty, since the defaults are the paper's."""
 
 HUB_PREFIX = "hf:"
 _NAMED_STARTS = ["autoencoder", "random", "imagenet"]

@@ -67,7 +67,10 @@ main()
 
 
 class RayCluster:
-    """A head and worker nodes from `ray start`, with token authentication."""
+    """A head and worker nodes from `ray start`, with token authentication.
+
+    Each claims all the cores, as a local Ray does, since their number affects training's rounding.
+    """
 
     def __init__(self, stack, scratch):
         self.stack, self.scratch = stack, scratch
@@ -96,7 +99,7 @@ class RayCluster:
     def _start(self, name, options):
         (agent,) = free_ports(1)
         start = (
-            f"start --block --num-cpus=1 --node-ip-address=127.0.0.1 {options} "
+            f"start --block --node-ip-address=127.0.0.1 {options} "
             f"--object-store-memory=500000000 --dashboard-agent-listen-port={agent} "
             "--min-worker-port=0 --max-worker-port=0"
         )

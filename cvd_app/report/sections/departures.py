@@ -69,8 +69,8 @@ def _by_setting(evidence: Evidence, study: StudyRecord) -> Block:
         *_differences(
             "definitions", definitions.Definitions(**definitions.PAPER), filter(None, [rules])
         ),
-        *_differences("training", training.TrainingSettings(**training.PAPER), trained),
-        *_differences("scoring", scoring.ScoringSettings(**scoring.PAPER), scored),
+        *_differences("training", training.TrainingSettings(), trained),
+        *_differences("scoring", scoring.ScoringSettings(), scored),
         *_differences("analysis", analysis.AnalysisSettings(**analysis.PAPER), [evidence.settings]),
     ]
     if not rows:
