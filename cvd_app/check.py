@@ -31,7 +31,7 @@ def find_problems(study: Study | str | os.PathLike[str]) -> list[str]:
 
     study = study if isinstance(study, Study) else load_study(study)
     checks = [
-        *(partial(check_cohort, study, name) for name in study.cohorts),
+        *(partial(check_cohort, study, name, find_photographs=True) for name in study.cohorts),
         partial(_check_brought_models, study),
         partial(check_training, study),
     ]

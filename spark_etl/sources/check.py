@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from cvd_core import storage
 from cvd_core.errors import InputError
 from cvd_core.freshness import photograph_files
 from cvd_core.study import Study
@@ -19,10 +20,14 @@ from spark_etl.sources.scan import Reading
 from spark_etl.sources.source import Source
 
 _BATCHES_OF_A_FILE = 2
+_PHOTOGRAPHS_TRIED = 100
 
 
-def check_cohort(study: Study, name: str) -> list[str]:
-    """What would stop `cvd cohort`, as far as the start of each file shows."""
+def check_cohort(study: Study, name: str, *, find_photographs: bool = False) -> list[str]:
+    """What would stop `cvd cohort`, as far as the start of each file shows.
+
+    That stage opens no photograph, so they are looked for only on request.
+    """
     settings = study.cohorts[name]
     problems = _refusals(lambda: read_withdrawals(settings))
     try:
@@ -36,9 +41,19 @@ def check_cohort(study: Study, name: str) -> list[str]:
         columns = [*COHORT.names, *LATENT_LABELS.values(), *listing.photographs.column_names]
         require_columns(settings.filters, [*columns, *added])
 
-    return (
-        problems + _refusals(extras_and_filters) + list(_sampled(source, listing) if source else ())
-    )
+    problems += _refusals(extras_and_filters)
+    if find_photographs and not _some_exist(listing):
+        problems.append(
+            f"cohorts.{name}: none of a sample of the listed photographs exists. "
+            "Set `images` to the folder that their paths start from."
+        )
+    return problems + list(_sampled(source, listing) if source else ())
+
+
+def _some_exist(listing: Listing) -> bool:
+    uris = listing.photographs["image_uri"].drop_null()
+    sample = uris[:: max(1, len(uris) // _PHOTOGRAPHS_TRIED)]
+    return any(map(storage.exists, sample.to_pylist()))
 
 
 def _refusals(step: Callable[[], object]) -> list[str]:

@@ -44,7 +44,10 @@ def test_init_overwrites_nothing(capsys, tmp_path):
 def test_check_passes_a_sound_study_and_lists_every_problem_of_another(capsys, tmp_path):
     study = tmp_path / "study.toml"
     write_export(tmp_path, "tables", 200, images="empty")
+    capsys.readouterr()
     assert call(capsys, "check", study) == (0, "No problems found.\n")
+    (tmp_path / "photographs").rename(tmp_path / "elsewhere")
+    assert "Set `images` to the folder" in call(capsys, "check", study)[1]
     (tmp_path / "withdrawals.csv").unlink()
     study.write_text('trained_models = ["elsewhere"]\n' + study.read_text())
     status, message = call(capsys, "check", study)
