@@ -10,7 +10,7 @@ from cvd_core import storage
 _SETTINGS = {
     "training": {
         "backbone": "densenet-tiny",
-        "image_size": 64,
+        "image_size": 96,
         "init": "autoencoder",
         "pretraining_epochs": 1,
         "epochs": 8,
