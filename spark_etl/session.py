@@ -9,15 +9,17 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from threading import Timer
 from typing import TYPE_CHECKING
 
 from cvd_core import progress
-from cvd_core.errors import CvdError
+from cvd_core.errors import CvdError, InputError
 from cvd_core.privacy import keep_libraries_offline
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+_EXECUTOR_SECONDS = 45
 _NO_JAVA = (
     "Spark could not start; it needs Java 17 or later. Install it (`sudo apt install "
     "openjdk-17-jre-headless` or `conda install -c conda-forge openjdk`), or set JAVA_HOME."
@@ -32,7 +34,7 @@ def spark_session() -> SparkSession:
         return active
     with progress.task("Starting Spark"):
         submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-        return _start({}) if submitted else _start_local()
+        return _join_cluster() if submitted else _start_local()
 
 
 def _start(settings: dict[str, str]) -> SparkSession:
@@ -42,6 +44,32 @@ def _start(settings: dict[str, str]) -> SparkSession:
     for key, value in settings.items():
         builder = builder.config(key, value)
     return builder.getOrCreate()
+
+
+def _join_cluster() -> SparkSession:
+    from py4j.protocol import Py4JError
+
+    try:
+        spark = _start({})
+        # YARN and Kubernetes may rightly take minutes to start an executor.
+        if spark.sparkContext.master.startswith("spark://"):
+            _require_executor(spark)
+    except Py4JError as error:
+        raise InputError(
+            "The Spark cluster did not answer, or has no executor for this job. Check --master, "
+            "and that its workers have the cores and memory that the job asks for."
+        ) from error
+    return spark
+
+
+def _require_executor(spark: SparkSession) -> None:
+    """A standalone cluster keeps a job waiting for ever for resources that it does not have."""
+    patience = Timer(_EXECUTOR_SECONDS, spark.sparkContext.cancelAllJobs)
+    patience.start()
+    try:
+        spark.range(1, numPartitions=1).collect()
+    finally:
+        patience.cancel()
 
 
 def _start_local() -> SparkSession:

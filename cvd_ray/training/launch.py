@@ -16,6 +16,7 @@ from cvd_core import storage
 from cvd_core.errors import CvdError, InputError
 from cvd_core.settings.training import TrainingSettings
 from cvd_ray.environment import cluster_address
+from cvd_ray.scoring import hardware
 from cvd_ray.scoring.hardware import PATIENCE_SECONDS
 from cvd_ray.training.examples import Run
 from cvd_ray.training.news import relaying
@@ -68,15 +69,25 @@ def place_on_cluster(settings: TrainingSettings) -> Placement:
             time.sleep(1)
 
 
+def free_cores(placement: Placement) -> int:
+    """For each worker. Cores that another job holds are shared with it rather than waited for."""
+    deadline = time.monotonic() + hardware.PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        free = ray.available_resources()
+        gpus = free.get("GPU", 0) if placement.use_gpu else placement.workers
+        if min(free.get("CPU", 0), gpus) >= placement.workers:
+            return int(free["CPU"]) // placement.workers
+        time.sleep(0.2)
+    raise InputError("Other work holds the Ray cluster's CPUs or GPUs, so training cannot start.")
+
+
 def launch(run: Run, placement: Placement, checkpoints: str) -> None:
     """Do the run's work, going on from the last checkpoint in the folder `checkpoints`."""
     # No epoch is shorter than the time between two polls, but polling often slows long ones.
     brief = run.settings.backbone == "densenet-tiny" or not run.trains_a_backbone
     os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1" if brief else "2"
     filesystem, path = storage.arrow_filesystem(storage.parent(checkpoints))
-    # Cores that another job holds are shared with it rather than waited for.
-    free = max(1, int(ray.available_resources().get("CPU", 0)) // placement.workers)
-    resources = {"CPU": min(placement.cores, free), "GPU": int(placement.use_gpu)}
+    resources = {"CPU": min(placement.cores, free_cores(placement)), "GPU": int(placement.use_gpu)}
     with relaying() as news:
         device = "GPU" if placement.use_gpu else "CPU"
         news.begin(f"Starting {placement.workers} {device} worker{'s' * (placement.workers > 1)}")

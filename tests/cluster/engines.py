@@ -44,8 +44,9 @@ def spark_cluster(python, scratch):
     master = f"spark-class org.apache.spark.deploy.master.Master --webui-port 0 --port {port}"
     worker = "spark-class org.apache.spark.deploy.worker.Worker --webui-port 0 --cores 2"
 
-    def submit(job, study):
-        return command(*documented(job, MASTER=address, STUDY=study), env=env, cwd=ROOT)
+    def submit(job, study, *options, status=0):
+        program, *words = documented(job, MASTER=address, STUDY=study)
+        return command(program, *options, *words, env=env, cwd=ROOT, status=status)
 
     with ExitStack() as stack:
         stack.enter_context(running(master.split(), scratch / "master.log", env))

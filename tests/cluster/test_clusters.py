@@ -5,7 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import psutil
+import pytest
 
+from cvd_app.synthetic.export import write_export
 from cvd_core import storage
 from tests.cluster.engines import RayCluster, spark_cluster
 from tests.servers import free_ports, kill_tree, running, wait_until
@@ -92,6 +94,14 @@ def test_spark_3_5_without_ray_or_tensorflow_equals_the_local_run(
             spark_submit(job, study)
     assert len(list(tmp_path.glob("executors/app-*"))) == 2
     assert_same_results(study, original)
+
+
+@pytest.mark.slow
+def test_a_spark_cluster_with_too_few_cores_is_an_error_and_not_a_hang(tmp_path):
+    study = write_export(tmp_path / "study", "tables", 200, images="empty")
+    with spark_cluster(sys.executable, tmp_path) as spark_submit:
+        refused = spark_submit("cohort", study, "--executor-cores", 64, status=2)
+    assert "has no executor for this job" in refused.stdout + refused.stderr
 
 
 def test_an_unreachable_ray_cluster_is_a_clear_error(finished_study, tmp_path):

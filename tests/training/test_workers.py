@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from cvd_core import storage
+from cvd_core.errors import InputError
 from tests.servers import running, wait_until
 from tests.training.studies import draw_photographs, people, write_study
 from tests.training.test_loop import noise_examples, prepare, train
@@ -129,3 +130,18 @@ def test_training_outlives_a_worker_then_its_driver_then_a_move_to_s3(tmp_path, 
     curves = storage.read_bytes(f"{study.layout.model('multimodal_all')}/learning-curves.csv")
     assert pd.read_csv(BytesIO(curves))["epoch"].tolist() == list(range(1, 31))
     assert not storage.list_files(f"{moved}/work/training/checkpoints")
+
+
+def test_a_cluster_that_other_work_fills_is_an_error_and_not_a_long_wait(ray_cluster, monkeypatch):
+    import ray
+
+    from cvd_ray.training import launch
+
+    monkeypatch.setattr("cvd_ray.scoring.hardware.PATIENCE_SECONDS", 1)
+    other_work = ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}])
+    try:
+        wait_until(lambda: not ray.available_resources().get("CPU"), "the other work")
+        with pytest.raises(InputError, match="Other work holds"):
+            launch.free_cores(launch.Placement(workers=1, cores=1, use_gpu=False))
+    finally:
+        ray.util.remove_placement_group(other_work)
