@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -107,6 +108,7 @@ def _arrow_filesystem(bucket: str) -> pyarrow.fs.FileSystem:
     return pyarrow.fs.S3FileSystem(
         region=region,
         endpoint_override=endpoint,
+        tls_ca_file_path=os.environ.get("AWS_CA_BUNDLE") or None,
         connect_timeout=_CONNECT_SECONDS,
         retry_strategy=pyarrow.fs.AwsStandardS3RetryStrategy(_ATTEMPTS),
     )
@@ -172,8 +174,12 @@ class S3Storage:
             yield draft
             if draft.stat().st_size > _LARGEST_PUT:
                 raise StorageError(f"{location} would pass the 5 GiB that one S3 put can hold.")
-            with draft.open("rb") as body, _plain_errors(bucket):
-                _client().put_object(Bucket=bucket, Key=key, Body=body, **_condition(replacing))
+            try:
+                with draft.open("rb") as body, _plain_errors(bucket):
+                    _client().put_object(Bucket=bucket, Key=key, Body=body, **_condition(replacing))
+            except FileNotFoundError:
+                # If-Match gets a 404, not a 412, when the object has been deleted meanwhile.
+                raise PublishConflict(LOST_RACE) from None
 
     def delete(self, location: str) -> None:
         bucket, key = _split(location)
