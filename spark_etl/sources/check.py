@@ -47,7 +47,19 @@ def check_cohort(study: Study, name: str, *, find_photographs: bool = False) -> 
             f"cohorts.{name}: none of a sample of the listed photographs exists. "
             "Set `images` to the folder that their paths start from."
         )
+    if not source and study.analysis.unit == "person" and _eyes_disagree(listing):
+        problems.append(
+            f"cohorts.{name}: a person's photographs of one visit differ in label. Give photo_date "
+            'to tell visits apart, or set unit = "photograph" under [analysis].'
+        )
     return problems + list(_sampled(source, listing) if source else ())
+
+
+def _eyes_disagree(listing: Listing) -> bool:
+    """The analysis refuses this too, but only after training and scoring."""
+    rows = listing.photographs.filter(listing.photographs["exclusion"].is_null())
+    visits = rows.group_by(["person_id", "photo_date"]).aggregate([("label", "count_distinct")])
+    return any(labels > 1 for labels in visits["label_count_distinct"].to_pylist())
 
 
 def _some_exist(listing: Listing) -> bool:

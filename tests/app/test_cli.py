@@ -90,3 +90,13 @@ def test_a_renamed_cohort_cannot_silently_keep_a_withdrawn_person(capsys, tmp_pa
     (tmp_path / "w.csv").write_text("C3\nB2\n")
     status, message = call(capsys, "cohort", study)
     assert status == 2 and "Delete cohorts/old" in message and "B2" not in message
+
+
+def test_check_tells_of_eyes_with_different_labels_before_any_training(capsys, tmp_path):
+    (tmp_path / "m.csv").write_text("person_id,image,label\nA1,l.png,1\nA1,r.png,0\n")
+    (tmp_path / "l.png").touch()
+    study = tmp_path / "study.toml"
+    study.write_text('[cohorts.a]\nrole="development"\nformat="manifest"\npath="m.csv"\n')
+    assert "differ in label" in call(capsys, "check", study)[1]
+    study.write_text(study.read_text() + '[analysis]\nunit="photograph"')
+    assert call(capsys, "check", study)[0] == 0
