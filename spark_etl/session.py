@@ -52,7 +52,7 @@ def _join_cluster() -> SparkSession:
     try:
         spark = _start({})
         # YARN and Kubernetes may rightly take minutes to start an executor.
-        if spark.sparkContext.master.startswith("spark://"):
+        if str(spark.sparkContext.master).startswith("spark://"):
             _require_executor(spark)
     except Py4JError as error:
         raise InputError(
