@@ -83,7 +83,7 @@ def time_command(*words: object) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[10, 20_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[10, 10_000])
     sizes = parser.parse_args().rows
     timings = {}
     with tempfile.TemporaryDirectory() as scratch:
