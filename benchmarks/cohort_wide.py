@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from cvd_app.synthetic.export import write_export
-from cvd_core.user_tables import open_table
+from cvd_core.inputs.user_tables import open_table
 
 COLUMNS = 20_000
 PEOPLE = 20_000

@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks import scoring_inputs as inputs
-from cvd_core.model_folder import read_index, read_masks
+from cvd_core.outputs.model_folder import read_index, read_masks
+from cvd_ray.features.encoding import FEW_PHOTOGRAPHS
+from cvd_ray.features.store import Encoder
 from cvd_ray.photographs.decoding import decode
 from cvd_ray.photographs.preparation import content_hash, prepare
-from cvd_ray.scoring.encoding import FEW_PHOTOGRAPHS
 from cvd_ray.scoring.runtime import Backbone, cpu_has_bfloat16
 from cvd_ray.scoring.stage import score_manifest
-from cvd_ray.scoring.store import Encoder
 
 SUFFIXES = (".png", ".jpg")
 PASSES = 100

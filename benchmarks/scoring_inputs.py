@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 from cvd_app.synthetic.photographs import draw_fundus
 from cvd_core.catalogue import MODELS
-from cvd_core.model_folder import architecture_of
+from cvd_core.outputs.model_folder import architecture_of
 
 _DISTINCT = 8
 

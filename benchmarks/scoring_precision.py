@@ -15,12 +15,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from cvd_app import stages
-from cvd_core.model_folder import read_index
+from cvd_core.outputs.model_folder import read_index
 from cvd_core.study import Study
+from cvd_ray.features.store import Encoder
 from cvd_ray.photographs.preparation import prepare
 from cvd_ray.scoring.precision import MEAN_LIMIT, TAIL_LIMIT, read_pins
 from cvd_ray.scoring.runtime import Backbone, cpu_has_bfloat16
-from cvd_ray.scoring.store import Encoder
 
 SIZE = 224
 

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import scoring_inputs as inputs
-from cvd_ray.scoring.encoding import FEW_PHOTOGRAPHS
+from cvd_ray.features.encoding import FEW_PHOTOGRAPHS
 
 
 def main() -> None:

@@ -14,11 +14,11 @@ import numpy as np
 
 from cvd_app.synthetic.photographs import draw_fundus
 from cvd_core.catalogue import MODELS
-from cvd_core.model_folder import architecture_of, read_index, read_masks
+from cvd_core.outputs.model_folder import architecture_of, read_index, read_masks
 from cvd_ray.explain.shapley import Attribution, Inputs, attribute
+from cvd_ray.features.store import Encoder
 from cvd_ray.photographs.preparation import prepare
 from cvd_ray.scoring.runtime import Backbone, Head
-from cvd_ray.scoring.store import Encoder
 
 PASSES = 100
 KERAS_BATCH = 4

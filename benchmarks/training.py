@@ -15,7 +15,7 @@ import pandas as pd
 from benchmarks import scoring_inputs
 from benchmarks.scoring import seconds
 from cvd_core.catalogue import MODELS
-from cvd_core.model_folder import architecture_of
+from cvd_core.outputs.model_folder import architecture_of
 from cvd_core.settings.training import TrainingSettings
 from cvd_ray.training.examples import Examples
 from cvd_ray.training.feed import Feed

@@ -24,17 +24,17 @@ from sklearn.preprocessing import StandardScaler
 
 from cvd_core import tables
 from cvd_core.catalogue import MODELS
-from cvd_core.manifests import read_manifest
-from cvd_core.model_folder import architecture_of, read_index
-from cvd_core.provenance import Provenance
+from cvd_core.inputs.manifests import read_manifest
+from cvd_core.outputs.model_folder import architecture_of, read_index
+from cvd_core.outputs.provenance import Provenance
 from cvd_core.settings.training import TrainingSettings
 from cvd_core.study import Study
+from cvd_ray.features.encoding import encode_photographs
+from cvd_ray.features.store import Encoder
 from cvd_ray.photographs.failures import PhotographError
 from cvd_ray.photographs.preparation import content_hash, prepare
-from cvd_ray.scoring.encoding import encode_photographs
 from cvd_ray.scoring.precision import read_pins
 from cvd_ray.scoring.stage import feature_store, score_manifest, score_study
-from cvd_ray.scoring.store import Encoder
 from cvd_ray.training.checkpoints import State
 from cvd_ray.training.examples import Examples
 from cvd_ray.training.feed import Feed
@@ -106,8 +106,8 @@ def frozen_beside_probe(rows: pd.DataFrame, folder: Path) -> dict[str, np.ndarra
 
 def in_process(rows: pd.DataFrame, folder: Path, settings: TrainingSettings) -> np.ndarray:
     """The workers' loop without Ray, so that five folds share one traced step."""
+    from cvd_ray.backbones.pretrained import load_pretrained
     from cvd_ray.networks.definition import Network, assign, values_of
-    from cvd_ray.networks.pretrained import load_pretrained
     from cvd_ray.networks.saving import save_network
     from cvd_ray.training.closed_form import learn_normalisation
     from cvd_ray.training.epochs import Hooks, run_epochs

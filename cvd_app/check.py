@@ -2,8 +2,8 @@
 
 import os
 
-from cvd_core import freshness
-from cvd_core.model_folder import read_index
+from cvd_core.outputs import freshness
+from cvd_core.outputs.model_folder import read_index
 from cvd_core.study import Study, load_study
 
 

@@ -13,7 +13,7 @@ from typing import TextIO
 
 from cvd_core import progress, storage
 from cvd_core.errors import CvdError, StorageError
-from cvd_core.layout import Layout
+from cvd_core.outputs.layout import Layout
 
 _logging = ContextVar("logging", default=False)
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from cvd_app.report.names import VARIABLES
 from cvd_app.report.pages import render_page
-from cvd_core import freshness, storage, tables
+from cvd_core import storage, tables
 from cvd_core.catalogue import THRESHOLD
-from cvd_core.explanations import CHOSEN, OUTCOMES, PHOTOGRAPH, PLAYERS, shapley_column
+from cvd_core.outputs import freshness
+from cvd_core.outputs.explanations import CHOSEN, OUTCOMES, PHOTOGRAPH, PLAYERS, shapley_column
 from cvd_core.study import Study
 
 Row = dict[str, Any]

@@ -12,8 +12,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from cvd_app.engine_log import engine_log
-from cvd_core import __version__, freshness, progress, storage, tables
-from cvd_core.layout import Layout
+from cvd_core import __version__, progress, storage, tables
+from cvd_core.outputs import freshness
+from cvd_core.outputs.layout import Layout
 from cvd_core.study import Study, load_study
 
 if TYPE_CHECKING:
@@ -56,8 +57,8 @@ def _mention_other_release(study: Study) -> None:
 def cohort(study: Study | AnyPath) -> dict[str, str]:
     """Build the cohorts on Spark. Returns each one's location."""
     with _running("cohort", study) as study:
-        from cvd_core.explanations import forget_withdrawn
-        from cvd_core.withdrawals import check_former_cohorts
+        from cvd_core.inputs.withdrawals import check_former_cohorts
+        from cvd_core.outputs.explanations import forget_withdrawn
         from spark_etl.cohort.stage import build_cohorts
 
         _mention_other_release(study)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import pyarrow.compute as pc
 
-from cvd_core.cells import Cells, Parsed, as_text, parse_numbers
 from cvd_core.errors import InputError
+from cvd_core.inputs.cells import Cells, Parsed, as_text, parse_numbers
 
 CHOLESTEROL_MMOL_L_PER_MG_DL = 0.02586
 _LIPID_UNITS = {"mmol/L": 1.0, "mg/dL": CHOLESTEROL_MMOL_L_PER_MG_DL}

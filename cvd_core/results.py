@@ -17,8 +17,8 @@ import pyarrow as pa
 
 from cvd_core import storage, tables
 from cvd_core.errors import InputError
-from cvd_core.layout import Layout
-from cvd_core.provenance import Provenance
+from cvd_core.outputs.layout import Layout
+from cvd_core.outputs.provenance import Provenance
 from cvd_core.risk_equations import PCE_CATEGORIES
 
 ALL = "all"

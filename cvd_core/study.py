@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from cvd_core import storage
 from cvd_core.catalogue import MODELS
 from cvd_core.errors import InputError
-from cvd_core.layout import Layout
+from cvd_core.outputs.layout import Layout
 from cvd_core.settings import analysis, definitions
 from cvd_core.settings.analysis import AnalysisSettings
 from cvd_core.settings.base import Location, Locations, Section, suggestion

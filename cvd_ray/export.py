@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import openvino as ov
 
-from cvd_ray.rewrites import rewrite_backbone
+from cvd_ray.backbones.rewrites import rewrite_backbone
 
 if TYPE_CHECKING:
     import keras

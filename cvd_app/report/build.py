@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from cvd_app.report import evidence
 from cvd_app.report.blocks import Figure, Section, Table, number_blocks
 from cvd_app.report.pages import render_page
-from cvd_core import freshness, progress, results, storage, tables
-from cvd_core.layout import Layout
-from cvd_core.provenance import Provenance, fingerprint
+from cvd_core import progress, results, storage, tables
+from cvd_core.outputs import freshness
+from cvd_core.outputs.layout import Layout
+from cvd_core.outputs.provenance import Provenance, fingerprint
 from cvd_core.study import Study
 
 _INDEX = "report.json"

@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from cvd_app.report import disclosure
 from cvd_app.report.evaluation import Evaluation, evaluations
-from cvd_core import freshness, model_folder, storage, tables
-from cvd_core.model_folder import LEARNING_CURVES, ModelIndex
-from cvd_core.provenance import Provenance
+from cvd_core import storage, tables
+from cvd_core.outputs import freshness, model_folder
+from cvd_core.outputs.model_folder import LEARNING_CURVES, ModelIndex
+from cvd_core.outputs.provenance import Provenance
 from cvd_core.results import load_results
 from cvd_core.study import Study
 

@@ -4,8 +4,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from cvd_core.model_folder import read_index, read_masks
-from cvd_ray.networks.densenet import FEATURE_MAP
+from cvd_core.outputs.model_folder import read_index, read_masks
+from cvd_ray.backbones.densenet import FEATURE_MAP
 from cvd_ray.networks.saving import load_network
 
 

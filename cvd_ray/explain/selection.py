@@ -5,7 +5,7 @@ from collections.abc import Collection
 import pandas as pd
 
 from cvd_core.catalogue import THRESHOLD
-from cvd_core.explanations import CHOSEN, OUTCOMES
+from cvd_core.outputs.explanations import CHOSEN, OUTCOMES
 from cvd_core.settings.explanations import ExplanationSettings
 from cvd_core.splits import uniform
 

@@ -10,18 +10,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import freshness, model_folder, progress, storage, tables
+from cvd_core import progress, storage, tables
 from cvd_core.catalogue import RISK_FACTORS
 from cvd_core.errors import InputError, StorageError
-from cvd_core.explanations import EXPLANATIONS, PLAYERS, forget_withdrawn, shapley_column
+from cvd_core.outputs import freshness, model_folder
+from cvd_core.outputs.explanations import EXPLANATIONS, PLAYERS, forget_withdrawn, shapley_column
 from cvd_core.settings.base import suggestion
 from cvd_core.study import Study
 from cvd_ray import resources
 from cvd_ray.explain.selection import FEWEST_PEOPLE, select
 from cvd_ray.explain.shapley import summarise_background
 from cvd_ray.explain.worker import Subject, explain_batch
+from cvd_ray.features.encoding import encode_photographs
 from cvd_ray.scoring import precision
-from cvd_ray.scoring.encoding import encode_photographs
 from cvd_ray.scoring.inputs import risk_factor_matrix
 from cvd_ray.scoring.models import Model, open_model
 from cvd_ray.scoring.stage import feature_store

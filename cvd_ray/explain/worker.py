@@ -11,14 +11,14 @@ import pyarrow as pa
 from cvd_core import storage
 from cvd_core.catalogue import THRESHOLD
 from cvd_core.errors import StorageError
-from cvd_core.explanations import EXPLANATIONS, PHOTOGRAPH, shapley_column
+from cvd_core.outputs.explanations import EXPLANATIONS, PHOTOGRAPH, shapley_column
 from cvd_ray.environment import load_tensorflow
 from cvd_ray.explain import overlay
 from cvd_ray.explain.shapley import Inputs, attribute
+from cvd_ray.features.reading import patiently
 from cvd_ray.photographs.failures import PhotographError
 from cvd_ray.photographs.preparation import Photograph, inspect
 from cvd_ray.scoring.inputs import risk_factor_matrix
-from cvd_ray.scoring.reading import patiently
 from cvd_ray.scoring.runtime import Head, summarise
 
 if TYPE_CHECKING:

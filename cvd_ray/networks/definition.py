@@ -11,8 +11,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from cvd_core.model_folder import Architecture
-from cvd_ray.networks.densenet import build_densenet, he_normal
+from cvd_core.outputs.model_folder import Architecture
+from cvd_ray.backbones.densenet import build_densenet, he_normal
 
 Tensor = Any
 

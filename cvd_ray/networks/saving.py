@@ -10,9 +10,9 @@ import keras
 import numpy as np
 import safetensors.numpy
 
-from cvd_core import model_folder
 from cvd_core.errors import InputError
-from cvd_core.model_folder import MASKS, STORED_MASKS, WEIGHTS, ModelIndex, Scale
+from cvd_core.outputs import model_folder
+from cvd_core.outputs.model_folder import MASKS, STORED_MASKS, WEIGHTS, ModelIndex, Scale
 from cvd_ray.export import export_backbone, export_head
 from cvd_ray.networks.definition import Network, assign, backbone_variables, values_of
 from cvd_ray.photographs.version import PREPROCESSING_VERSION

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from cvd_core import model_folder
 from cvd_core.errors import CvdError, InputError
-from cvd_core.model_folder import ModelIndex
-from cvd_core.provenance import fingerprint
+from cvd_core.outputs import model_folder
+from cvd_core.outputs.model_folder import ModelIndex
+from cvd_core.outputs.provenance import fingerprint
+from cvd_ray.features.encoding import Encoded
+from cvd_ray.features.store import Encoder
 from cvd_ray.photographs.version import PREPROCESSING_VERSION
-from cvd_ray.scoring.encoding import Encoded
 from cvd_ray.scoring.inputs import risk_factor_matrix
 from cvd_ray.scoring.runtime import Head, Summary, summarise
-from cvd_ray.scoring.store import Encoder
 
 _ROWS_AT_ONCE = 4096
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from cvd_core import progress, storage
 from cvd_core.errors import InputError
 from cvd_core.settings.scoring import ScoringSettings
-from cvd_ray.scoring.encoding import encode_photographs
+from cvd_ray.features.encoding import encode_photographs
 from cvd_ray.scoring.inputs import risk_factor_matrix
 from cvd_ray.scoring.models import Model, apply_heads
 
@@ -114,7 +114,7 @@ def _run_as(model: Model, precision: str, runtime: str) -> Model:
 def _choose(
     models: list[Model], rows: pa.Table, store: str, settings: ScoringSettings
 ) -> dict[str, Pin]:
-    from cvd_ray.scoring import hardware
+    from cvd_ray.features import hardware
 
     asked = (settings.precision, settings.runtime)
     runtime = hardware.choose_runtime(settings.runtime)

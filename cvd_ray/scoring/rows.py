@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from cvd_core import risk_equations
 from cvd_core.prior_correction import prior_corrected
 from cvd_core.tables import SCORES
+from cvd_ray.features.store import OUTCOME
 from cvd_ray.scoring.inputs import risk_factor_matrix
 from cvd_ray.scoring.models import Model
 from cvd_ray.scoring.runtime import Summary
-from cvd_ray.scoring.store import OUTCOME
 
 _OF_THE_FILE = [field for field in OUTCOME if field.name not in SCORES.names]
 SCHEMA = pa.schema([*SCORES, pa.field("corrected_score", pa.float64()), *_OF_THE_FILE])

@@ -11,9 +11,10 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from cvd_core import model_folder, storage
+from cvd_core import storage
 from cvd_core.catalogue import THRESHOLD
 from cvd_core.errors import InputError
+from cvd_core.outputs import model_folder
 
 STEM_END = "stem_end"
 """The exported node up to which a backbone always runs in float32."""

@@ -9,19 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import ValidationError
 
-from cvd_core import freshness, manifests, progress, storage, tables
+from cvd_core import progress, storage, tables
 from cvd_core.catalogue import MODELS
 from cvd_core.errors import InputError
-from cvd_core.layout import Layout
-from cvd_core.provenance import Provenance, fingerprint
+from cvd_core.inputs import manifests
+from cvd_core.outputs import freshness
+from cvd_core.outputs.layout import Layout
+from cvd_core.outputs.provenance import Provenance, fingerprint
 from cvd_core.settings.scoring import ScoringSettings
 from cvd_core.study import Study
+from cvd_ray.features.encoding import Encoded, encode_photographs
+from cvd_ray.features.reading import patiently
+from cvd_ray.features.store import keep_only
 from cvd_ray.scoring import precision, rows
-from cvd_ray.scoring.encoding import Encoded, encode_photographs
 from cvd_ray.scoring.models import Model, apply_heads, open_model
-from cvd_ray.scoring.reading import patiently
 from cvd_ray.scoring.rows import Scored
-from cvd_ray.scoring.store import keep_only
 
 _MANIFEST = "manifest"
 

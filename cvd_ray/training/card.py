@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from cvd_core.model_folder import LEARNING_CURVES, MODEL_CARD, ModelIndex
+from cvd_core.outputs.model_folder import LEARNING_CURVES, MODEL_CARD, ModelIndex
 
 _CURVE_COLUMNS = ["phase", "epoch", "learning_rate", "loss", "validation_loss", "seconds"]
 _COUNTS = {

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cvd_core.model_folder import Architecture, Exposure
+from cvd_core.outputs.model_folder import Architecture, Exposure
 from cvd_core.settings.training import TrainingSettings
 
 

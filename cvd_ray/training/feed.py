@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvd_core.model_folder import Architecture, draw_masks, scale_masks
-from cvd_ray.scoring.reading import read_ahead
+from cvd_core.outputs.model_folder import Architecture, draw_masks, scale_masks
+from cvd_ray.features.crops import read_crop
+from cvd_ray.features.reading import read_ahead
 from cvd_ray.training.augmentation import augment
-from cvd_ray.training.crops import read_crop
 from cvd_ray.training.examples import Examples
 
 Batch = dict[str, np.ndarray]

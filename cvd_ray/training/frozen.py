@@ -5,14 +5,14 @@ import pandas as pd
 import pyarrow as pa
 
 from cvd_core import progress, storage
-from cvd_core.model_folder import Architecture, files_folder
-from cvd_core.provenance import fingerprint
+from cvd_core.outputs.model_folder import Architecture, files_folder
+from cvd_core.outputs.provenance import fingerprint
 from cvd_core.study import Study
+from cvd_ray.features.encoding import Encoded, encode_photographs
+from cvd_ray.features.store import Encoder
 from cvd_ray.networks.definition import Network
 from cvd_ray.networks.saving import save_network
-from cvd_ray.scoring.encoding import Encoded, encode_photographs
 from cvd_ray.scoring.stage import feature_store
-from cvd_ray.scoring.store import Encoder
 from cvd_ray.training.start import read_start
 
 

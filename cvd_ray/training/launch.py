@@ -17,7 +17,7 @@ from cvd_core.errors import CvdError, InputError
 from cvd_core.settings.training import TrainingSettings
 from cvd_ray import resources
 from cvd_ray.environment import cluster_address, load_tensorflow
-from cvd_ray.scoring.reading import SHARE_IT
+from cvd_ray.features.reading import SHARE_IT
 from cvd_ray.training.examples import Run
 from cvd_ray.training.news import relaying
 

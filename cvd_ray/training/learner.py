@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from cvd_core.settings.training import TrainingSettings
+from cvd_ray.backbones.densenet import build_autoencoder
 from cvd_ray.networks.definition import Network, Tensor, backbone_variables
-from cvd_ray.networks.densenet import build_autoencoder
 from cvd_ray.training.feed import Batch
 from cvd_ray.training.team import Team
 

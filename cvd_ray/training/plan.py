@@ -10,9 +10,9 @@ import pandas as pd
 from cvd_core import storage
 from cvd_core.catalogue import MODELS, ModelKind
 from cvd_core.errors import InputError
-from cvd_core.manifests import read_manifest
-from cvd_core.model_folder import Architecture, Exposure, architecture_of, describe_split
-from cvd_core.provenance import fingerprint
+from cvd_core.inputs.manifests import read_manifest
+from cvd_core.outputs.model_folder import Architecture, Exposure, architecture_of, describe_split
+from cvd_core.outputs.provenance import fingerprint
 from cvd_core.settings.training import TrainingSettings
 from cvd_core.splits import DEVELOPMENT
 from cvd_core.study import Study

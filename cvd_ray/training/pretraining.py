@@ -7,8 +7,8 @@ import pandas as pd
 from cvd_core import progress, storage
 from cvd_core.errors import InputError
 from cvd_core.study import Study
+from cvd_ray.features.crops import CropStore
 from cvd_ray.photographs.preparation import content_hash
-from cvd_ray.training.crops import CropStore
 from cvd_ray.training.examples import Examples
 from cvd_ray.training.rows import held_out_rows
 

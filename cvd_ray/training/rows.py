@@ -6,11 +6,11 @@ import pyarrow.compute as pc
 
 from cvd_core import storage, tables
 from cvd_core.catalogue import RISK_FACTORS
-from cvd_core.manifests import read_manifest
-from cvd_core.provenance import fingerprint
+from cvd_core.inputs.manifests import read_manifest
+from cvd_core.inputs.withdrawals import has_withdrawn, loosely, read_withdrawals
+from cvd_core.outputs.provenance import fingerprint
 from cvd_core.splits import DEVELOPMENT
 from cvd_core.study import Study
-from cvd_core.withdrawals import has_withdrawn, loosely, read_withdrawals
 
 _PHOTOGRAPH = ["person_id", "image_id", "image_uri"]
 

@@ -6,14 +6,15 @@ from dataclasses import replace
 
 import pandas as pd
 
-from cvd_core import model_folder, progress, storage
+from cvd_core import progress, storage
 from cvd_core.catalogue import MODELS
 from cvd_core.errors import InputError
+from cvd_core.outputs import model_folder
 from cvd_core.study import Study
 from cvd_ray.cluster import connect
 from cvd_ray.environment import load_tensorflow
-from cvd_ray.scoring.store import forget_backbones
-from cvd_ray.training.crops import CropStore
+from cvd_ray.features.crops import CropStore
+from cvd_ray.features.store import forget_backbones
 from cvd_ray.training.examples import ModelJob, Run
 from cvd_ray.training.jobs import PhotographInputs, make_job
 from cvd_ray.training.plan import HELD_OUT_OF_PRETRAINING, ModelPlan, Plan

@@ -9,11 +9,11 @@ import safetensors.numpy
 from safetensors import safe_open
 
 from cvd_core import storage
-from cvd_core.model_folder import Exposure
+from cvd_core.outputs.model_folder import Exposure
 from cvd_core.settings.training import TrainingSettings
+from cvd_ray.backbones.densenet import build_densenet
+from cvd_ray.backbones.pretrained import load_pretrained
 from cvd_ray.networks.definition import assign, backbone_variables, values_of
-from cvd_ray.networks.densenet import build_densenet
-from cvd_ray.networks.pretrained import load_pretrained
 
 
 @dataclass(frozen=True)

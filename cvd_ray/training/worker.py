@@ -17,12 +17,13 @@ import ray.train
 import tensorflow as tf
 from ray.train.collective import barrier, broadcast_from_rank_zero
 
-from cvd_core import model_folder, storage
+from cvd_core import storage
 from cvd_core.errors import InputError
-from cvd_core.model_folder import Architecture
+from cvd_core.outputs import model_folder
+from cvd_core.outputs.model_folder import Architecture
 from cvd_core.settings.training import TrainingSettings
+from cvd_ray.backbones.densenet import build_densenet
 from cvd_ray.networks.definition import Network, assign, values_of
-from cvd_ray.networks.densenet import build_densenet
 from cvd_ray.networks.saving import save_network
 from cvd_ray.training import card, checkpoints, closed_form
 from cvd_ray.training.epochs import Hooks, best_epoch, run_epochs

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import cells
 from cvd_core.catalogue import RISK_FACTORS, THRESHOLD
 from cvd_core.errors import InputError
+from cvd_core.inputs import cells
 from cvd_core.settings.analysis import AnalysisSettings
 from spark_etl.analysis.sample import MISSING, Sample, Score
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import pandas as pd
 import pyarrow as pa
 
-from cvd_core.delimited import MISSING_BUT_NAN
-from cvd_core.user_tables import Part, UserTable
+from cvd_core.inputs.delimited import MISSING_BUT_NAN
+from cvd_core.inputs.user_tables import Part, UserTable
 
 
 @dataclass(frozen=True)

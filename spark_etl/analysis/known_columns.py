@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from cvd_core.catalogue import RISK_FACTORS
-from cvd_core.near_misses import near_miss
+from cvd_core.inputs.near_misses import near_miss
 
 _BY_AGE_AND_SEX = ("age", "sex")
 _WITHOUT = {

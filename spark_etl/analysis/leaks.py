@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import freshness, model_folder
 from cvd_core.catalogue import MODELS
-from cvd_core.model_folder import CohortSplit, ModelIndex
+from cvd_core.outputs import freshness, model_folder
+from cvd_core.outputs.model_folder import CohortSplit, ModelIndex
 from cvd_core.splits import EXTERNAL, INTERNAL
 from cvd_core.study import Study
 from spark_etl.analysis.assembly import numbers

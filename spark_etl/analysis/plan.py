@@ -10,8 +10,8 @@ import numpy as np
 
 from cvd_core import progress
 from cvd_core.results import ALL, CONFIDENT, LANDMARK
-from spark_etl.analysis.figures import comparisons, coverage, future_disease, present_disease
-from spark_etl.analysis.figures.sheet import Records, Sheet
+from spark_etl.analysis.estimates import comparisons, coverage, future_disease, present_disease
+from spark_etl.analysis.estimates.sheet import Records, Sheet
 from spark_etl.analysis.sample import Options, Sample, count_people
 from spark_etl.session import spark_session, was_submitted
 

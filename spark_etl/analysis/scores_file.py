@@ -7,15 +7,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import cells, manifests, tables
+from cvd_core import tables
 from cvd_core.catalogue import RISK_FACTORS
-from cvd_core.delimited import blank_missing, header_key
 from cvd_core.errors import InputError
+from cvd_core.inputs import cells, manifests
+from cvd_core.inputs.delimited import blank_missing, header_key
+from cvd_core.inputs.user_tables import UserTable, open_table
 from cvd_core.prior_correction import prior_corrected
 from cvd_core.progress import say
 from cvd_core.results import ALL
 from cvd_core.settings.analysis import AnalysisSettings
-from cvd_core.user_tables import UserTable, open_table
 from spark_etl.analysis.assembly import check_columns, numbers, photograph_sample
 from spark_etl.analysis.frame_table import FrameTable
 from spark_etl.analysis.known_columns import costs_of_absence, renaming_hints

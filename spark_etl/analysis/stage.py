@@ -9,9 +9,10 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import ValidationError
 
-from cvd_core import freshness, progress, results, storage, tables
+from cvd_core import progress, results, storage, tables
 from cvd_core.errors import InputError
-from cvd_core.provenance import Provenance, fingerprint
+from cvd_core.outputs import freshness
+from cvd_core.outputs.provenance import Provenance, fingerprint
 from cvd_core.results import Results
 from cvd_core.settings.analysis import AnalysisSettings
 from cvd_core.settings.base import as_list, suggestion
@@ -20,7 +21,7 @@ from cvd_core.study import Study
 from spark_etl.analysis import study_samples
 from spark_etl.analysis.assembly import check_columns
 from spark_etl.analysis.baseline import describe_cohort
-from spark_etl.analysis.figures.sheet import Records
+from spark_etl.analysis.estimates.sheet import Records
 from spark_etl.analysis.joining import join_scores
 from spark_etl.analysis.leaks import Leaks, StudyModels, find_leaks, sharing_identifiers
 from spark_etl.analysis.plan import compute

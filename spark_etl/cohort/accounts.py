@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvd_core.catalogue import RISK_FACTORS
-from cvd_core.withdrawals import has_withdrawn
+from cvd_core.inputs.withdrawals import has_withdrawn
 
 COMPARED_COLUMNS = ("person_id", "image_id", "label", "event")
 

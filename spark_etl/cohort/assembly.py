@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvd_core import progress, splits
-from cvd_core.cells import first_row
 from cvd_core.errors import InputError
+from cvd_core.inputs.cells import first_row
 from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.study import Study
 from cvd_core.tables import COHORT

@@ -9,10 +9,10 @@ import pyarrow as pa
 from cvd_core import progress, storage
 from cvd_core.catalogue import MODELS
 from cvd_core.errors import AmbiguousDates, InputError
-from cvd_core.freshness import photograph_files
-from cvd_core.manifests import has_labels
+from cvd_core.inputs.manifests import has_labels
+from cvd_core.inputs.withdrawals import read_withdrawals
+from cvd_core.outputs.freshness import photograph_files
 from cvd_core.study import Study
-from cvd_core.withdrawals import read_withdrawals
 from spark_etl.analysis.assembly import check_columns, one_row_a_person, photograph_sample
 from spark_etl.analysis.study_samples import analysed_rows, evaluated_splits
 from spark_etl.cohort.accounts import limits

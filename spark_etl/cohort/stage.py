@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from cvd_core import progress, storage, tables
 from cvd_core.errors import PublishConflict
-from cvd_core.freshness import cohort_provenance, photograph_files
-from cvd_core.layout import Layout
-from cvd_core.provenance import Provenance
+from cvd_core.inputs.withdrawals import loosely, read_withdrawals
+from cvd_core.outputs.freshness import cohort_provenance, photograph_files
+from cvd_core.outputs.layout import Layout
+from cvd_core.outputs.provenance import Provenance
 from cvd_core.study import Study
-from cvd_core.withdrawals import loosely, read_withdrawals
 from spark_etl.cohort import accounts
 from spark_etl.cohort.assembly import Cohort, assemble
 

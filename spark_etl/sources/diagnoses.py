@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core.cells import Cells, Parsed, parse_choices
 from cvd_core.errors import InputError
+from cvd_core.inputs.cells import Cells, Parsed, parse_choices
 from spark_etl.sources import tidy
 from spark_etl.sources.feeds import Sheet, to_numpy
 from spark_etl.sources.icd import ANY_CVD, UNREADABLE, CodeBook, as_cause_of_death

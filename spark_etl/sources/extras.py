@@ -3,14 +3,15 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import cells, storage
-from cvd_core.delimited import header_key
+from cvd_core import storage
 from cvd_core.errors import InputError
-from cvd_core.manifests import locate_images
+from cvd_core.inputs import cells
+from cvd_core.inputs.delimited import header_key
+from cvd_core.inputs.manifests import locate_images
+from cvd_core.inputs.user_tables import open_table
+from cvd_core.inputs.withdrawals import loosely
 from cvd_core.settings.cohorts import CohortSettings, ExtraColumns
 from cvd_core.tables import COHORT
-from cvd_core.user_tables import open_table
-from cvd_core.withdrawals import loosely
 from spark_etl.sources.identifiers import first_repeat
 
 LATENT_LABELS = {months: f"label_latent_{months}" for months in (0, 3, 6)}

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cvd_core import cells
-from cvd_core.cells import Cells, Parsed
-from cvd_core.dates import DateOrder, parse_dates
-from cvd_core.user_tables import UserTable
+from cvd_core.inputs import cells
+from cvd_core.inputs.cells import Cells, Parsed
+from cvd_core.inputs.dates import DateOrder, parse_dates
+from cvd_core.inputs.user_tables import UserTable
 from spark_etl.sources import tidy
 from spark_etl.sources.ledger import SET_ASIDE, Ledger, Tally
 from spark_etl.sources.tidy import Days, Finding, Integers, Mask

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from cvd_core import storage
-from cvd_core.delimited import header_key
 from cvd_core.errors import InputError
-from cvd_core.user_tables import UserTable, open_table
+from cvd_core.inputs.delimited import header_key
+from cvd_core.inputs.user_tables import UserTable, open_table
 
 _TABLE_FILE = re.compile(r"(?P<stem>[^._~].*?)\.(csv|tsv|txt|tab|parquet|pq)(\.gz)?", re.IGNORECASE)
 _OTHER_DATA_FILE = re.compile(

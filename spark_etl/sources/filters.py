@@ -6,9 +6,9 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import cells
-from cvd_core.dates import parse_dates
 from cvd_core.errors import InputError
+from cvd_core.inputs import cells
+from cvd_core.inputs.dates import parse_dates
 from cvd_core.settings.base import suggestion
 from cvd_core.settings.cohorts import Filter
 

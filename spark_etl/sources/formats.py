@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import manifests
 from cvd_core.errors import InputError
+from cvd_core.inputs import manifests
+from cvd_core.inputs.withdrawals import has_withdrawn, read_withdrawals, withdrawal_files
 from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.study import Study
-from cvd_core.withdrawals import has_withdrawn, read_withdrawals, withdrawal_files
 from spark_etl.sources.hospital import HospitalTables
 from spark_etl.sources.ledger import Ledger
 from spark_etl.sources.omop import Omop

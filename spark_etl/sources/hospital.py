@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from cvd_core.cells import parse_sex
 from cvd_core.errors import InputError
+from cvd_core.inputs.cells import parse_sex
 from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.settings.columns import MeasurementsMapping
 from cvd_core.settings.definitions import Definitions

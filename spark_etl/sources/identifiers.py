@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core.cells import cast_if_clean
+from cvd_core.inputs.cells import cast_if_clean
 from spark_etl.sources.feeds import to_numpy
 from spark_etl.sources.tidy import Integers
 

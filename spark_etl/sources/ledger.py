@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from cvd_core.cells import CellCount
 from cvd_core.errors import CvdError
+from cvd_core.inputs.cells import CellCount
 
 SET_ASIDE = "cells that are unusable, but never a reason to refuse a column"
 IN_LAST_SLOT = "people with a code in the last slot that was exported with its date"

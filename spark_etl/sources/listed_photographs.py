@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from cvd_core import cells
 from cvd_core.errors import InputError
-from cvd_core.manifests import locate_images
+from cvd_core.inputs import cells
+from cvd_core.inputs.manifests import locate_images
 from cvd_core.settings.cohorts import CohortSettings
 from spark_etl.sources.feeds import ROW, Feed, Sheet
 from spark_etl.sources.files import Export, open_mapped, require_any

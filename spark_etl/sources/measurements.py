@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cvd_core import cells
-from cvd_core.cells import Cells, Parsed
-from cvd_core.delimited import header_key
+from cvd_core.inputs import cells
+from cvd_core.inputs.cells import Cells, Parsed
+from cvd_core.inputs.delimited import header_key
 from cvd_core.measures import MEASURES, parse_measure
 from spark_etl.sources import tidy
 from spark_etl.sources.feeds import Sheet, to_numpy

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core.cells import parse_sex
 from cvd_core.errors import InputError
+from cvd_core.inputs.cells import parse_sex
+from cvd_core.inputs.user_tables import open_table
 from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.settings.definitions import CONDITIONS, Definitions
-from cvd_core.user_tables import open_table
 from spark_etl.sources import diagnoses, listed_photographs, measurements, tidy
 from spark_etl.sources.feeds import Feed, Sheet, to_numpy
 from spark_etl.sources.files import Export

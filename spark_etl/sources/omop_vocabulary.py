@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from cvd_core import storage
-from cvd_core.cells import as_text, parse_ids
-from cvd_core.delimited import TextLayout, blank_missing, header_key
 from cvd_core.errors import InputError
-from cvd_core.user_tables import UserTable, open_table
+from cvd_core.inputs.cells import as_text, parse_ids
+from cvd_core.inputs.delimited import TextLayout, blank_missing, header_key
+from cvd_core.inputs.user_tables import UserTable, open_table
 from spark_etl.sources.files import Export
 
 ICD_VERSIONS = {

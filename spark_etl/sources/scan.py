@@ -14,9 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core.dates import DateOrder, settle_date_order
 from cvd_core.errors import InputError
-from cvd_core.user_tables import Part
+from cvd_core.inputs.dates import DateOrder, settle_date_order
+from cvd_core.inputs.user_tables import Part
 from spark_etl.sources.diagnoses import FINDINGS
 from spark_etl.sources.feeds import PERSON, ROW, Feed, Sheet, to_numpy
 from spark_etl.sources.icd import ANY_CVD

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from cvd_core.dates import DateOrder
+from cvd_core.inputs.dates import DateOrder
 from cvd_core.settings.cohorts import CohortSettings
 from spark_etl.sources import tidy
 from spark_etl.sources.feeds import Feed, Sheet

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cvd_core.dates import MONTHS
+from cvd_core.inputs.dates import MONTHS
 
 
 def _coding(*answers: tuple[Any, ...]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvd_core.errors import InputError
-from cvd_core.user_tables import UserTable, open_table
+from cvd_core.inputs.user_tables import UserTable, open_table
 from spark_etl.sources import ukb_fields as fields
 from spark_etl.sources.feeds import Feed
 from spark_etl.sources.ledger import SET_ASIDE, Ledger

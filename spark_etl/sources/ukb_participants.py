@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cvd_core.cells import as_text, parse_choices
 from cvd_core.errors import InputError
+from cvd_core.inputs.cells import as_text, parse_choices
 from spark_etl.sources.feeds import Sheet, to_numpy
 from spark_etl.sources.tidy import NO_DATE, Days, Integers, Mask
 from spark_etl.sources.ukb_fields import Column

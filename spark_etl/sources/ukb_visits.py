@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cvd_core.cells import map_distinct, parse_numbers
+from cvd_core.inputs.cells import map_distinct, parse_numbers
 from spark_etl.sources import measurements, tidy
 from spark_etl.sources import ukb_codings as codings
 from spark_etl.sources import ukb_fields as fields

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvd_core.errors import InputError
-from cvd_core.withdrawals import loosely
+from cvd_core.inputs.withdrawals import loosely
 from spark_etl.sources.diagnoses import RECOGNISED, SHORT_CODES, ZERO_CODES
 from spark_etl.sources.feeds import Feed
 from spark_etl.sources.identifiers import Directory, first_repeat

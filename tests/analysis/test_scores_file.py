@@ -15,7 +15,7 @@ import pytest
 from cvd_app import stages
 from cvd_core import tables
 from cvd_core.errors import InputError
-from cvd_core.provenance import Provenance
+from cvd_core.outputs.provenance import Provenance
 from cvd_core.results import load_results
 from spark_etl.analysis import plan, stage
 from spark_etl.analysis.plan import compute_on_spark

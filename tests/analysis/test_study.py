@@ -10,9 +10,10 @@ from lifelines import CoxPHFitter
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
-from cvd_core import model_folder, tables
+from cvd_core import tables
 from cvd_core.errors import InputError
-from cvd_core.provenance import Provenance
+from cvd_core.outputs import model_folder
+from cvd_core.outputs.provenance import Provenance
 from cvd_core.results import load_results
 from cvd_core.settings.analysis import PAPER, AnalysisSettings
 from cvd_core.splits import is_internal

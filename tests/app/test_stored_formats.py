@@ -10,7 +10,7 @@ import pytest
 from cvd_app import stages
 from cvd_core import __version__, tables
 from cvd_core.errors import InputError
-from cvd_core.model_folder import read_index
+from cvd_core.outputs.model_folder import read_index
 
 STORED = Path(__file__).parents[1] / "stored/version-1"
 

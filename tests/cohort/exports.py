@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from cvd_core.errors import InputError
-from cvd_core.freshness import photograph_files
+from cvd_core.outputs.freshness import photograph_files
 from cvd_core.study import load_study
 from spark_etl.cohort.check import check_cohort
 from spark_etl.cohort.stage import build_cohorts

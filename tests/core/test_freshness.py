@@ -1,9 +1,10 @@
 import pyarrow as pa
 import pytest
 
-from cvd_core import freshness, tables
+from cvd_core import tables
 from cvd_core.errors import InputError
-from cvd_core.provenance import Provenance
+from cvd_core.outputs import freshness
+from cvd_core.outputs.provenance import Provenance
 from cvd_core.study import load_study
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from cvd_app.synthetic.photographs import draw_fundus
 from cvd_core.catalogue import MODELS
-from cvd_core.model_folder import architecture_of
+from cvd_core.outputs.model_folder import architecture_of
 from cvd_ray.photographs.preparation import prepare
 
 SIZE = 128

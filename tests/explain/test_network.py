@@ -82,7 +82,7 @@ def test_grad_cam_is_the_textbook_gradient_through_the_feature_map(
     import keras
     import tensorflow as tf
 
-    from cvd_core.model_folder import read_index, read_masks
+    from cvd_core.outputs.model_folder import read_index, read_masks
     from cvd_ray.explain.grad_cam import GradCam
     from cvd_ray.networks.saving import load_network
 

@@ -11,11 +11,12 @@ import pytest
 
 from cvd_app.explanations_page import write_explanations_page
 from cvd_app.synthetic.photographs import draw_fundus
-from cvd_core import freshness, tables
+from cvd_core import tables
 from cvd_core.catalogue import RISK_FACTORS
 from cvd_core.errors import InputError, StorageError
-from cvd_core.explanations import PLAYERS, forget_withdrawn, shapley_column
-from cvd_core.manifests import read_manifest
+from cvd_core.inputs.manifests import read_manifest
+from cvd_core.outputs import freshness
+from cvd_core.outputs.explanations import PLAYERS, forget_withdrawn, shapley_column
 from cvd_core.study import Study
 from cvd_ray.explain.stage import explain_study
 from cvd_ray.scoring.runtime import Head

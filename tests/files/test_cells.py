@@ -4,9 +4,9 @@ from datetime import date, datetime, timedelta
 import pyarrow as pa
 import pytest
 
-from cvd_core import cells
-from cvd_core.dates import parse_dates, settle_date_order
 from cvd_core.errors import InputError
+from cvd_core.inputs import cells
+from cvd_core.inputs.dates import parse_dates, settle_date_order
 from cvd_core.measures import parse_measure
 
 WHERE = "people.csv, column 'x'"

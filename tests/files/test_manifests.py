@@ -6,7 +6,7 @@ import pytest
 from pyarrow import csv
 
 from cvd_core.errors import InputError
-from cvd_core.manifests import bad_cells, read_manifest, require_distinct_photographs
+from cvd_core.inputs.manifests import bad_cells, read_manifest, require_distinct_photographs
 from cvd_core.tables import COHORT
 
 CLEAN = """person_id,image,eye,photo_date,age,sex,cholesterol_mmol_l,diabetes,label,grade

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cvd_core import delimited
 from cvd_core.errors import InputError
-from cvd_core.user_tables import open_table
+from cvd_core.inputs import delimited
+from cvd_core.inputs.user_tables import open_table
 
 CLEAN = b"eid,icd_code,note\n1,0410,fine\n2,I219,\n3,,last\n"
 ROWS = {"eid": ["1", "2", "3"], "icd_code": ["0410", "I219", None], "note": ["fine", None, "last"]}

@@ -4,7 +4,7 @@ import pytest
 
 from cvd_app.report.build import write_scores_report, write_study_report
 from cvd_core import results
-from cvd_core.provenance import Provenance
+from cvd_core.outputs.provenance import Provenance
 from cvd_core.settings.analysis import AnalysisSettings
 from spark_etl.analysis.stage import analyze_study
 from tests.analysis import samples

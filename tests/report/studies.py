@@ -5,10 +5,11 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import expit
 
-from cvd_core import freshness, model_folder, splits, storage, tables
+from cvd_core import splits, storage, tables
 from cvd_core.catalogue import MODELS
-from cvd_core.model_folder import LEARNING_CURVES, Exposure, ModelIndex
-from cvd_core.provenance import Provenance
+from cvd_core.outputs import freshness, model_folder
+from cvd_core.outputs.model_folder import LEARNING_CURVES, Exposure, ModelIndex
+from cvd_core.outputs.provenance import Provenance
 from cvd_core.study import load_study
 
 MARKUP = '<img src=x onerror="console.error(1)">$a$'

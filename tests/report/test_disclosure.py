@@ -16,7 +16,7 @@ from cvd_app.report.disclosure import WITHHELD, protect, rounded
 from cvd_core.results import TABLES, load_results
 from cvd_core.settings.analysis import AnalysisSettings
 from spark_etl.analysis.assembly import photograph_sample
-from spark_etl.analysis.figures.survival_curves import time_grid
+from spark_etl.analysis.estimates.survival_curves import time_grid
 from spark_etl.analysis.sample import Score
 from tests.analysis.samples import as_frames, compute, two_eyes
 from tests.report.conftest import store_analysis

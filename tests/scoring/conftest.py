@@ -6,11 +6,11 @@ import pytest
 from benchmarks.scoring_inputs import people
 from cvd_core import storage, tables
 from cvd_core.catalogue import MODELS, RISK_FACTORS
-from cvd_core.model_folder import architecture_of
-from cvd_core.provenance import Provenance, fingerprint
+from cvd_core.outputs.model_folder import architecture_of
+from cvd_core.outputs.provenance import Provenance, fingerprint
 from cvd_core.study import Study
+from cvd_ray.features import reading
 from cvd_ray.photographs.preparation import prepare
-from cvd_ray.scoring import reading
 from cvd_ray.scoring.inputs import risk_factor_matrix
 from tests.scoring.pictures import fundus, saved
 
@@ -121,7 +121,7 @@ def site(tmp_path, models, ray_cluster):
 @pytest.fixture
 def decoded(monkeypatch):
     """The photographs that have been handed to Ray."""
-    from cvd_ray.scoring import pipeline
+    from cvd_ray.features import pipeline
 
     seen, split = [], pipeline.split
 

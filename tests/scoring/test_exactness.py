@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cvd_core import model_folder, tables
+from cvd_core import tables
 from cvd_core.catalogue import RISK_FACTORS
+from cvd_core.outputs import model_folder
 from cvd_ray.photographs.preparation import prepare
 from cvd_ray.scoring import precision
 from cvd_ray.scoring.runtime import Backbone, cpu_has_bfloat16, summarise, to_bfloat16
@@ -66,7 +67,7 @@ def test_the_gpu_pipeline_run_on_a_cpu_gives_the_same_scores(site):
 
 @pytest.mark.slow
 def test_both_runtimes_really_compute_in_the_precision_they_are_given(models):
-    from cvd_ray.scoring.keras_runtime import KerasBackbone
+    from cvd_ray.features.keras_runtime import KerasBackbone
 
     folder = models["multimodal"]
     exported = model_folder.files_folder(folder, model_folder.read_index(folder))

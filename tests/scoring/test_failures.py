@@ -14,9 +14,9 @@ import pytest
 from cvd_core import storage, tables
 from cvd_core.errors import CvdError, InputError, StorageError
 from cvd_ray import resources
+from cvd_ray.features import encoding, files, worker
 from cvd_ray.photographs.failures import Unreadable
 from cvd_ray.photographs.guard import Taster
-from cvd_ray.scoring import encoding, files, worker
 from cvd_ray.scoring.stage import score_manifest
 from tests.scoring.conftest import Site
 from tests.scoring.pictures import fundus, saved

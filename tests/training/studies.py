@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from cvd_app.synthetic.photographs import draw_fundus
 from cvd_core import tables
-from cvd_core.provenance import Provenance
+from cvd_core.outputs.provenance import Provenance
 from cvd_core.splits import is_internal
 from cvd_core.study import load_study
 

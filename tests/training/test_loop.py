@@ -8,7 +8,7 @@ import pytest
 
 from cvd_core.catalogue import MODELS
 from cvd_core.errors import InputError
-from cvd_core.model_folder import architecture_of
+from cvd_core.outputs.model_folder import architecture_of
 from cvd_core.settings.training import TrainingSettings
 from cvd_ray.training.checkpoints import State
 from cvd_ray.training.examples import Examples

@@ -8,9 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cvd_core import model_folder, storage
+from cvd_core import storage
 from cvd_core.errors import InputError
-from cvd_core.model_folder import Architecture, Exposure, ModelIndex, describe_split, may_evaluate
+from cvd_core.outputs import model_folder
+from cvd_core.outputs.model_folder import (
+    Architecture,
+    Exposure,
+    ModelIndex,
+    describe_split,
+    may_evaluate,
+)
 from cvd_core.splits import is_internal
 from tests.training.studies import people
 

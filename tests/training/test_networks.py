@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from cvd_core import model_folder
 from cvd_core.catalogue import MODELS
 from cvd_core.errors import InputError
-from cvd_core.model_folder import Exposure, architecture_of, describe_split
+from cvd_core.outputs import model_folder
+from cvd_core.outputs.model_folder import Exposure, architecture_of, describe_split
 from tests.training.studies import people
 
 pytestmark = pytest.mark.slow
@@ -24,8 +24,8 @@ def network(name="multimodal", seed=0):
 
 
 def loaded(name, init):
-    from cvd_ray.networks.densenet import build_densenet
-    from cvd_ray.networks.pretrained import load_pretrained
+    from cvd_ray.backbones.densenet import build_densenet
+    from cvd_ray.backbones.pretrained import load_pretrained
 
     backbone = build_densenet(name, 64, seed=5)
     return backbone, load_pretrained(backbone, name, str(init))
@@ -145,7 +145,7 @@ def test_the_saved_head_is_the_papers_with_dropout_on_the_last_three_layers(tmp_
 
 @pytest.mark.parametrize("size", [32, 75])
 def test_the_autoencoder_redraws_any_size(size):
-    from cvd_ray.networks.densenet import build_autoencoder, build_densenet
+    from cvd_ray.backbones.densenet import build_autoencoder, build_densenet
 
     autoencoder = build_autoencoder(build_densenet("densenet-tiny", size, 0), 0)
     assert autoencoder(np.zeros((1, size, size, 3))).shape == (1, size, size, 3)

@@ -5,9 +5,9 @@ import shutil
 import pandas as pd
 import pytest
 
-from cvd_core import model_folder
 from cvd_core.errors import InputError
-from cvd_core.model_folder import ModelIndex
+from cvd_core.outputs import model_folder
+from cvd_core.outputs.model_folder import ModelIndex
 from cvd_core.settings.training import TrainingSettings
 from cvd_ray.training import stage
 from cvd_ray.training.launch import Placement, place_workers

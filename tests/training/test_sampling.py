@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cvd_core.catalogue import MODELS
 from cvd_core.errors import InputError
-from cvd_core.model_folder import architecture_of
+from cvd_core.outputs.model_folder import architecture_of
 from cvd_ray.training.augmentation import augment
 from cvd_ray.training.examples import Examples
 from cvd_ray.training.feed import Feed

@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from sklearn.metrics import roc_auc_score
 
 from cvd_core.errors import InputError
-from cvd_core.model_folder import read_index
+from cvd_core.outputs.model_folder import read_index
 from cvd_ray.training.sampling import undersample
 from cvd_ray.training.stage import train_models
 from tests.training.studies import draw_photographs, people, predict, write_study

@@ -10,8 +10,8 @@ from cvd_app.report.disclosure import rounded
 from cvd_app.report.evidence import Evidence, StudyRecord
 from cvd_core import storage
 from cvd_core.catalogue import THRESHOLD
-from cvd_core.model_folder import ModelIndex
-from cvd_core.provenance import Provenance
+from cvd_core.outputs.model_folder import ModelIndex
+from cvd_core.outputs.provenance import Provenance
 
 _FORMATS = {
     "manifest": "a manifest whose labels and follow-up were taken as given",

@@ -9,8 +9,16 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core.cells import Cells, Parsed, as_array, as_text, cast_if_clean, compare, map_distinct
 from cvd_core.errors import AmbiguousDates, InputError
+from cvd_core.inputs.cells import (
+    Cells,
+    Parsed,
+    as_array,
+    as_text,
+    cast_if_clean,
+    compare,
+    map_distinct,
+)
 
 DateOrder = Literal["day_first", "month_first"]
 

@@ -34,7 +34,7 @@ def gains_from_bfloat16(runtime: str) -> bool:
 
 
 def _probe_gpu() -> list[str]:
-    from cvd_ray.scoring.keras_runtime import gpu_precisions
+    from cvd_ray.features.keras_runtime import gpu_precisions
 
     return gpu_precisions()
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from cvd_core.catalogue import THRESHOLD
-from spark_etl.analysis.figures.sheet import Basis, Sheet, once
+from spark_etl.analysis.estimates.sheet import Basis, Sheet, once
 from spark_etl.analysis.sample import MISSING, Rows, Score
 from spark_etl.analysis.statistics import discrimination, logistic
 from spark_etl.analysis.statistics.bootstrap import bootstrap_auroc

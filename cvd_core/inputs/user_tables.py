@@ -19,10 +19,11 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cvd_core import delimited, storage
-from cvd_core.cells import as_array
-from cvd_core.delimited import MalformedText, TextLayout, header_key
+from cvd_core import storage
 from cvd_core.errors import InputError, StorageError
+from cvd_core.inputs import delimited
+from cvd_core.inputs.cells import as_array
+from cvd_core.inputs.delimited import MalformedText, TextLayout, header_key
 
 _BATCH_ROWS = 1 << 18
 _BATCH_BYTES = 32 << 20

@@ -18,8 +18,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from cvd_core import storage, tables
 from cvd_core.catalogue import ModelKind
 from cvd_core.errors import InputError
-from cvd_core.freshness import MODEL_INDEX
-from cvd_core.provenance import (
+from cvd_core.outputs.freshness import MODEL_INDEX
+from cvd_core.outputs.provenance import (
     FORMAT_VERSION,
     fingerprint,
     package_versions,

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from cvd_core import progress, storage
 from cvd_core.errors import InputError
-from cvd_core.model_folder import Exposure
+from cvd_core.outputs.model_folder import Exposure
 from cvd_core.settings.training import HUB_PREFIX
 from cvd_ray.networks.definition import assign, backbone_variables
 

@@ -14,7 +14,7 @@ DRIVER = """
 import os, sys
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 from cvd_ray import resources
-from cvd_ray.training.cropping import crop_all
+from cvd_ray.features.cropping import crop_all
 
 folder = sys.argv[1]
 photographs = {name: f"{folder}/{name}.jpg" for name in ("before", "poison", "after")}

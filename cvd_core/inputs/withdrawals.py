@@ -5,11 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvd_core import storage, tables
-from cvd_core.cells import Cells, parse_ids, without_thousands_marks
 from cvd_core.errors import InputError
+from cvd_core.inputs.cells import Cells, parse_ids, without_thousands_marks
+from cvd_core.inputs.user_tables import open_table
 from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.study import Study
-from cvd_core.user_tables import open_table
 
 
 def withdrawal_files(settings: CohortSettings) -> list[str]:

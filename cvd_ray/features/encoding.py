@@ -14,8 +14,8 @@ from cvd_core import progress, storage
 from cvd_core.errors import InputError, StorageError
 from cvd_core.settings.scoring import ScoringSettings
 from cvd_ray import resources
-from cvd_ray.scoring.files import look_up
-from cvd_ray.scoring.store import KEY, OUTCOME, Encoder, Parts, remove_superseded
+from cvd_ray.features.files import look_up
+from cvd_ray.features.store import KEY, OUTCOME, Encoder, Parts, remove_superseded
 
 # The work is shuffled, so this many failures with no success speak for the rest.
 _HOPELESS = 300
@@ -92,8 +92,8 @@ def encode_photographs(
 def _encode(
     todo: pa.Table, encoders: list[Encoder], store: str, settings: ScoringSettings
 ) -> Generator[pa.Table, None, None]:
-    from cvd_ray.scoring import hardware
-    from cvd_ray.scoring.worker import Job
+    from cvd_ray.features import hardware
+    from cvd_ray.features.worker import Job
 
     if any(encoder.runtime == "auto" for encoder in encoders):
         has_keras = all(encoder.model for encoder in encoders)
@@ -106,7 +106,7 @@ def _encode(
             cores = min(resources.local_cpus(settings.workers), len(todo) // _FEWEST_A_CORE or 1)
             yield replace(job, cores=cores).in_driver(todo)
         else:
-            from cvd_ray.scoring import pipeline
+            from cvd_ray.features import pipeline
 
             batches = pipeline.split(
                 todo, resources.require_cpus(settings.workers), settings.batch_size

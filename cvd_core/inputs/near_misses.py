@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from cvd_core.delimited import header_key
+from cvd_core.inputs.delimited import header_key
 
 # Besides the first word of the column's own name.
 _TELLING_WORDS = {

@@ -8,17 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import cells, storage
+from cvd_core import storage
 from cvd_core.catalogue import RISK_FACTORS
-from cvd_core.cells import Cells, Parsed
-from cvd_core.dates import parse_dates
-from cvd_core.delimited import header_key
 from cvd_core.errors import InputError
+from cvd_core.inputs import cells
+from cvd_core.inputs.cells import Cells, Parsed
+from cvd_core.inputs.dates import parse_dates
+from cvd_core.inputs.delimited import header_key
+from cvd_core.inputs.near_misses import near_miss
+from cvd_core.inputs.user_tables import UserTable, open_table
 from cvd_core.measures import MEASURES, parse_measure
-from cvd_core.near_misses import near_miss
 from cvd_core.progress import say
 from cvd_core.tables import COHORT
-from cvd_core.user_tables import UserTable, open_table
 
 REQUIRED = ("person_id", "image")
 _EVENTS = {"0": 0, "1": 1, "2": 2, "no": 0, "yes": 1, "false": 0, "true": 1}

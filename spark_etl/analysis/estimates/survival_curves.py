@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from spark_etl.analysis.figures.sheet import Basis, Sheet
+from spark_etl.analysis.estimates.sheet import Basis, Sheet
 from spark_etl.analysis.sample import Rows, count_people
 from spark_etl.analysis.statistics.survival import COMPETING, EVENT, aalen_johansen, kaplan_meier
 

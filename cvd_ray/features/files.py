@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from cvd_core import storage
 from cvd_core.errors import StorageError
+from cvd_ray.features.reading import patiently
 from cvd_ray.photographs.decoding import size_fault
-from cvd_ray.scoring.reading import patiently
 
 MISSING = "the file is missing"
 _SLICE = 20_000

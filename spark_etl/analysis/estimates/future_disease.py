@@ -8,9 +8,9 @@ import numpy as np
 
 from cvd_core.catalogue import THRESHOLD
 from cvd_core.results import GROUPINGS, LANDMARK
-from spark_etl.analysis.figures.present_disease import PER_SD, adjustment
-from spark_etl.analysis.figures.sheet import Basis, Sheet, once
-from spark_etl.analysis.figures.survival_curves import describe_group
+from spark_etl.analysis.estimates.present_disease import PER_SD, adjustment
+from spark_etl.analysis.estimates.sheet import Basis, Sheet, once
+from spark_etl.analysis.estimates.survival_curves import describe_group
 from spark_etl.analysis.sample import MISSING, Rows, merged_pce_category
 from spark_etl.analysis.statistics.concordance import concordance
 from spark_etl.analysis.statistics.cox import CoxModel, fit_cox

@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cvd_core import storage
-from cvd_core.model_folder import ModelIndex, files_folder
-from cvd_core.provenance import fingerprint
+from cvd_core.outputs.model_folder import ModelIndex, files_folder
+from cvd_core.outputs.provenance import fingerprint
+from cvd_ray.features.reading import read_ahead
 from cvd_ray.photographs.quality import Quality
 from cvd_ray.photographs.version import CROPS_VERSION
-from cvd_ray.scoring.reading import read_ahead
 
 QUALITY_COLUMNS = [field.name for field in fields(Quality)]
 KEY = ["image_id", "stamp"]

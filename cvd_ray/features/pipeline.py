@@ -12,7 +12,7 @@ from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from cvd_core.errors import CvdError
 from cvd_ray import datasets, resources
-from cvd_ray.scoring.worker import EncodingActor, Job
+from cvd_ray.features.worker import EncodingActor, Job
 
 _SMALLEST_BATCH = 8
 _RESTARTS = 3

@@ -7,7 +7,7 @@ import numpy as np
 
 from cvd_core.catalogue import THRESHOLD
 from cvd_core.results import ALL
-from spark_etl.analysis.figures.sheet import Basis, Sheet, once
+from spark_etl.analysis.estimates.sheet import Basis, Sheet, once
 from spark_etl.analysis.sample import Rows
 from spark_etl.analysis.statistics import discrimination
 from spark_etl.analysis.statistics.inference import UndefinedError, proportion

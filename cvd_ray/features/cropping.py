@@ -11,11 +11,11 @@ from cvd_core import progress, storage
 from cvd_core.errors import CvdError
 from cvd_ray import resources
 from cvd_ray.cluster import unwrapping_errors
+from cvd_ray.features.crops import crop_location
+from cvd_ray.features.reading import patiently, read_ahead, read_photograph
 from cvd_ray.photographs.failures import PhotographError
 from cvd_ray.photographs.guard import Taster, inspect_or_exit
 from cvd_ray.photographs.preparation import Photograph, content_hash
-from cvd_ray.scoring.reading import patiently, read_ahead, read_photograph
-from cvd_ray.training.crops import crop_location
 
 _PHOTOGRAPHS_A_TASK = 64
 _CAREFUL_RETRIES = 3

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from cvd_core.results import CONFIDENT, LANDMARK
-from spark_etl.analysis.figures.present_disease import labelled_basis
-from spark_etl.analysis.figures.sheet import Basis, Sheet, once
+from spark_etl.analysis.estimates.present_disease import labelled_basis
+from spark_etl.analysis.estimates.sheet import Basis, Sheet, once
 from spark_etl.analysis.statistics.concordance import concordance
 from spark_etl.analysis.statistics.discrimination import placements
 from spark_etl.analysis.statistics.inference import Estimate, negated, wald

@@ -14,15 +14,15 @@ import pyarrow.compute as pc
 
 from cvd_core import storage
 from cvd_core.errors import CvdError, InputError
+from cvd_ray.features.reading import SHARE_IT, patiently, read_ahead, read_photograph
+from cvd_ray.features.store import KEY, OUTCOME, Encoder, write_part
 from cvd_ray.photographs.failures import PhotographError
 from cvd_ray.photographs.guard import Taster, inspect_or_exit
 from cvd_ray.photographs.preparation import Photograph, content_hash
-from cvd_ray.scoring.reading import SHARE_IT, patiently, read_ahead, read_photograph
 from cvd_ray.scoring.runtime import Backbone
-from cvd_ray.scoring.store import KEY, OUTCOME, Encoder, write_part
 
 if TYPE_CHECKING:
-    from cvd_ray.scoring.keras_runtime import KerasBackbone
+    from cvd_ray.features.keras_runtime import KerasBackbone
 
 REPORT = ["batch", "row", "status", "reason"]
 _MOST_ATTEMPTS = 6
@@ -151,7 +151,7 @@ def _load(encoder: Encoder, cores: int) -> "Backbone | KerasBackbone":
     if not storage.exists(storage.join(encoder.folder, "backbone.xml")):
         raise InputError(f"A Ray worker cannot see the model in {encoder.folder}. {SHARE_IT}")
     if encoder.runtime == "tensorflow" and encoder.model:
-        from cvd_ray.scoring.keras_runtime import KerasBackbone
+        from cvd_ray.features.keras_runtime import KerasBackbone
 
         return KerasBackbone(encoder.model, encoder.precision)
     return Backbone(encoder.folder, encoder.precision, cores)

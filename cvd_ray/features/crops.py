@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from cvd_core import storage
-from cvd_core.provenance import fingerprint
+from cvd_core.outputs.provenance import fingerprint
+from cvd_ray.features.reading import patiently
 from cvd_ray.photographs.version import CROPS_VERSION
-from cvd_ray.scoring.reading import patiently
 
 
 class CropStore:
@@ -24,7 +24,7 @@ class CropStore:
         hashes = self._stored()
         missing = pd.DataFrame({"key": keys, "uri": rows["image_uri"]})[~keys.isin(hashes)]
         if len(missing):
-            from cvd_ray.training.cropping import crop_all
+            from cvd_ray.features.cropping import crop_all
 
             hashes |= crop_all(dict(missing.to_numpy()), self._folder, self._size)
         return keys.map(hashes.get)

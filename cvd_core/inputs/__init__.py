@@ -1,0 +1,1 @@
+"""Readers of the tables and lists that users bring."""

@@ -1,0 +1,1 @@
+"""The networks that turn a cropped photograph into features, one family a file."""

@@ -1,0 +1,1 @@
+"""The one pipeline that reads, crops and encodes photographs, and the store that it fills."""
