@@ -4,21 +4,31 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
-from typing import Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from cvd_core import storage
-from cvd_core.catalogue import MODELS
 from cvd_core.errors import InputError
+from cvd_core.model_specs import completed, named_specs
+from cvd_core.models import BUILT_IN_MODELS, DEFAULT_MODELS, ModelSpec
 from cvd_core.outputs.layout import Layout
 from cvd_core.settings import analysis, definitions
 from cvd_core.settings.analysis import AnalysisSettings
-from cvd_core.settings.base import Location, Locations, Section, suggestion
+from cvd_core.settings.base import Location, Locations, Section, as_list, without_repeats
 from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.settings.definitions import Definitions
 from cvd_core.settings.explanations import ExplanationSettings
+from cvd_core.settings.models import ModelSettings
+from cvd_core.settings.report import ReportSettings
 from cvd_core.settings.scoring import ScoringSettings
 from cvd_core.settings.training import TrainingSettings
 
@@ -34,8 +44,17 @@ class Study(Section):
     seed: int = Field(
         0, ge=0, lt=2**31, description="Fixes the split, training, dropout masks and resampling."
     )
-    models: list[str] | None = Field(
+    outcomes: Annotated[list[str], BeforeValidator(as_list), AfterValidator(without_repeats)] = (
+        Field(["cvd"], min_length=1, description="The outcomes; the first is the primary one.")
+    )
+    horizon_years: float = Field(
+        10, gt=0, le=100, description="Absolute risks are of an event within this many years."
+    )
+    models: dict[str, ModelSettings] | None = Field(
         None, description="The models to train and score. Default: all that the data allow."
+    )
+    shared_ids: bool | None = Field(
+        None, description="Whether one person_id means one person in every cohort."
     )
     trained_models: Locations = Field(
         [], description="Model folders from elsewhere; with these no development cohort is needed."
@@ -50,6 +69,7 @@ class Study(Section):
     scoring: ScoringSettings = Field(default_factory=ScoringSettings)
     analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
     explanations: ExplanationSettings = Field(default_factory=ExplanationSettings)
+    report: ReportSettings = Field(default_factory=ReportSettings)
 
     @property
     def layout(self) -> Layout:
@@ -60,11 +80,44 @@ class Study(Section):
         return [name for name, cohort in self.cohorts.items() if cohort.role == "development"]
 
     @property
+    def primary_outcome(self) -> str:
+        return self.outcomes[0]
+
+    @property
+    def brought_models(self) -> dict[str, str]:
+        """The folders in `trained_models`, by the names that their models go by."""
+        return {storage.name(folder): folder for folder in self.trained_models}
+
+    @property
+    def names_models(self) -> bool:
+        """If so, a model that the data do not allow is an error, and is not skipped."""
+        return self.models is not None
+
+    @property
+    def model_specs(self) -> dict[str, ModelSpec]:
+        """Every model that the study asks for, with the members, baselines and twins they need."""
+        given = (
+            dict.fromkeys(DEFAULT_MODELS, ModelSettings()) if self.models is None else self.models
+        )
+        return completed(named_specs(given, self.outcomes), self.brought_models)
+
+    @property
     def wanted_models(self) -> list[str]:
-        """The named models with an ensemble's members, or else all, in the paper's order."""
-        named = list(MODELS) if self.models is None else self.models
-        members = [member for name in named for member in MODELS[name].members]
-        return [name for name in MODELS if name in named or name in members]
+        return [name for name in self.model_specs if name in BUILT_IN_MODELS]
+
+    @property
+    def input_columns(self) -> list[str]:
+        """The cohort columns that the study's own models read, numeric targets included."""
+        columns = []
+        for spec in self.model_specs.values():
+            columns += [*spec.covariates, spec.column]
+            columns += [spec.target] if spec.score_kind == "value" else []
+        return without_repeats([column for column in columns if column])
+
+    @property
+    def input_definitions(self) -> list[str]:
+        """The definitions that models take as inputs. The cohort gives each a column."""
+        return []
 
     @model_validator(mode="before")
     @classmethod
@@ -77,31 +130,29 @@ class Study(Section):
             if isinstance(given.get(section, {}), dict)
         }
 
-    @field_validator("models")
+    @field_validator("models", mode="before")
     @classmethod
-    def _known_models(cls, names: list[str] | None) -> list[str] | None:
-        for name in names or []:
-            if name not in MODELS:
-                raise ValueError(f"Unknown model '{name}'. {suggestion(name, list(MODELS))}")
-        return names
+    def _names_or_tables(cls, given: Any) -> Any:
+        names = as_list(given)
+        is_list = isinstance(names, list) and all(isinstance(name, str) for name in names)
+        return {name: {} for name in names} if is_list else given
 
-    @field_validator("cohorts")
+    @field_validator("cohorts", "models")
     @classmethod
-    def _cohorts_name_folders(cls, cohorts: dict[str, CohortSettings]) -> dict[str, CohortSettings]:
-        for name in cohorts:
+    def _names_suit_folders(cls, tables: dict[str, Any] | None) -> dict[str, Any] | None:
+        for name in tables or {}:
             if not _FOLDER_NAME.fullmatch(name):
                 raise ValueError(f"'{name}' names a folder: use letters, digits, '_', '-' and '.'.")
-        if len({name.casefold() for name in cohorts}) < len(cohorts):
-            raise ValueError("Two cohorts' names differ only in letter case.")
-        return cohorts
+        if tables and len({name.casefold() for name in tables}) < len(tables):
+            raise ValueError("Two names differ only in letter case.")
+        return tables
 
     @model_validator(mode="after")
     def _brought_models_are_distinct(self) -> Self:
-        names = [storage.name(folder) for folder in self.trained_models]
-        if len(set(names)) < len(names):
+        if len(self.brought_models) < len(self.trained_models):
             raise ValueError("trained_models are known by their folders' names, and two are alike.")
-        trained_here = self.wanted_models if self.development_cohorts else []
-        if clashes := sorted(set(names) & set(trained_here)):
+        clashes = sorted(self.brought_models.keys() & self.model_specs)
+        if clashes and self.development_cohorts:
             raise ValueError(
                 f"'{clashes[0]}' is in trained_models and would also be trained here. "
                 "Rename its folder, or leave it out of models."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -42,6 +43,44 @@ COHORT = pa.schema(
     }
 )
 """One row a photograph. Further columns may follow these."""
+
+
+@dataclass(frozen=True)
+class OutcomeColumns:
+    """The names of one outcome's columns in the cohort table."""
+
+    outcome: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.outcome}_label"
+
+    @property
+    def time_years(self) -> str:
+        return f"{self.outcome}_time_years"
+
+    @property
+    def event(self) -> str:
+        return f"{self.outcome}_event"
+
+    @property
+    def exclusion(self) -> str:
+        return f"{self.outcome}_exclusion"
+
+    @property
+    def first_date(self) -> str:
+        return f"first_{self.outcome}_date"
+
+    @property
+    def fields(self) -> list[pa.Field]:
+        return [
+            pa.field(self.label, pa.int8()),
+            pa.field(self.time_years, pa.float64()),
+            pa.field(self.event, pa.int8()),
+            pa.field(self.exclusion, pa.string()),
+            pa.field(self.first_date, pa.date32()),
+        ]
+
 
 SCORES = pa.schema(
     {

@@ -24,6 +24,13 @@ class Layout:
     def scores(self, cohort: str) -> str:
         return join(self.root, "scores", cohort, "scores.parquet")
 
+    def cross_validation(self, cohort: str) -> str:
+        """The out-of-fold scores of a development cohort."""
+        return join(self.root, "scores", cohort, "cross-validation.parquet")
+
+    def embeddings(self, cohort: str) -> str:
+        return join(self.root, "embeddings", f"{cohort}.parquet")
+
     def work(self, *parts: str) -> str:
         """Person-level intermediates, all safe to delete."""
         return join(self.root, "work", *parts)
@@ -55,6 +62,14 @@ class Layout:
     @property
     def report(self) -> str:
         return join(self.root, "report.html")
+
+    @property
+    def exact_report(self) -> str:
+        return join(self.root, "report-exact.html")
+
+    @property
+    def exact_report_files(self) -> str:
+        return join(self.root, "report-exact")
 
     @property
     def report_files(self) -> str:

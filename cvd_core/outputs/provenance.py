@@ -11,9 +11,10 @@ from pydantic import BaseModel, Field, ValidationError
 from cvd_core import __version__
 from cvd_core.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PACKAGES = (
     "keras",
+    "lifelines",
     "numpy",
     "openvino",
     "pandas",
@@ -40,10 +41,10 @@ def package_versions() -> dict[str, str]:
 
 
 def require_known_format(version: object, location: str) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{location} has format version {version}, and this release of cvd reads version "
-            f"{FORMAT_VERSION}. Upgrade cvd to open it."
+            f"{location} has format version {version}, and this release of cvd reads up to "
+            f"version {FORMAT_VERSION}. Upgrade cvd to open it."
         )
 
 

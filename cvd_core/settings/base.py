@@ -31,6 +31,10 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def without_repeats(values: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
 Location = Annotated[str, Field(min_length=1), AfterValidator(_resolve)]
 """A path relative to the study file, or s3://. Absolute once loaded."""
 

@@ -21,7 +21,7 @@ spec:
           serviceAccountName: cvd
           containers:
             - name: ray-head
-              image: cvd-ray:0.2.0
+              image: cvd-ray:0.3.0
               resources:
                 requests: {cpu: "2", memory: 8Gi}
                 limits: {cpu: "2", memory: 8Gi}
@@ -37,7 +37,7 @@ spec:
             containers:
               # For GPUs, use cvd-ray-gpu and add `nvidia.com/gpu: 1` to the limits.
               - name: ray-worker
-                image: cvd-ray:0.2.0
+                image: cvd-ray:0.3.0
                 resources:
                   requests: {cpu: "8", memory: 24Gi}
                   limits: {cpu: "8", memory: 24Gi}

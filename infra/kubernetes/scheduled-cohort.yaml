@@ -12,7 +12,7 @@ spec:
     type: Python
     pythonVersion: "3"
     mode: cluster
-    image: cvd-spark:0.2.0
+    image: cvd-spark:0.3.0
     sparkVersion: "4.3.0"
     mainApplicationFile: local:///opt/cvd/jobs/cohort.py
     arguments:
