@@ -18,20 +18,34 @@ def _no_identifier(columns: list[str]) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
+def _shares(thresholds: list[float]) -> list[float]:
+    if not all(0 < threshold < 1 for threshold in thresholds):
+        raise ValueError("a risk lies between 0 and 1: write 7.5% as 0.075")
+    return thresholds
+
+
 Columns = Annotated[list[str], BeforeValidator(as_list), AfterValidator(_no_identifier)]
 Ascending = AfterValidator(lambda values: sorted(set(values)))
 
 
 class AnalysisSettings(Section):
-    unit: Literal["person", "photograph"] = Field(
-        "person",
-        description="'person' averages the eyes of the first eligible visit; "
-        "'photograph' keeps every row and clusters the intervals by person.",
+    unit: Literal["person", "photograph"] | None = Field(
+        None,
+        description="'person' averages the eyes of the first eligible visit; 'photograph' keeps "
+        "every row and clusters by person. Default: 'person', unless eyes differ in outcome.",
     )
     balance_internal: bool = Field(
         False, description="Undersample the internal split's controls to match its cases."
     )
-    resamples: int = Field(1000, ge=100, le=100_000, description="Bootstrap resamples of AUROC.")
+    resamples: int = Field(
+        1000, ge=100, le=100_000, description="Bootstrap resamples of AUROC and NRI."
+    )
+    risk_thresholds: Annotated[list[float], AfterValidator(_shares), Ascending] = Field(
+        [0.075, 0.2],
+        min_length=1,
+        max_length=9,
+        description="The risks by the horizon at which net benefit and reclassification are given.",
+    )
     subgroups: Columns = Field(
         [], description="Columns to analyse by, besides sex, age band and ethnicity."
     )

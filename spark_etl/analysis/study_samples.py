@@ -46,12 +46,16 @@ def _in_split(rows: pa.Table, split: str) -> np.ndarray:
 def analysed_rows(rows: pa.Table, split: str, settings: AnalysisSettings, seed: int) -> np.ndarray:
     """The numbers of the rows that stand for a split. They are the same for every model."""
     index = np.flatnonzero(_in_split(rows, split) & eligible(rows))
-    if settings.unit == "person":
+    if settings.unit != "photograph":
         person = person_numbers(rows["person_id"].take(index))
         day = numbers(rows["photo_date"].take(index).cast(pa.int32()).fill_null(2**31 - 1))
         index = index[day == day[np.unique(person, return_index=True)[1]][person]]
     if settings.balance_internal and split == splits.INTERNAL:
-        key = rows["person_id" if settings.unit == "person" else "image_id"].take(index).to_numpy()
+        key = (
+            rows["person_id" if settings.unit != "photograph" else "image_id"]
+            .take(index)
+            .to_numpy()
+        )
         draw = splits.uniform(key, seed, "internal controls")
         case = numbers(rows["label"].take(index)) == 1
         kept = np.unique(draw[~case])[: len(np.unique(draw[case]))]
@@ -89,7 +93,7 @@ def _sample(
             m: replace(s, corrected=None, why_uncorrected=_BALANCED) for m, s in scores.items()
         }
     sample = photograph_sample(cohort.name, split, cohort.rows.take(index), scores, settings)
-    return one_row_a_person(sample) if settings.unit == "person" else sample
+    return one_row_a_person(sample) if settings.unit != "photograph" else sample
 
 
 def _with_pce_categories(sample: Sample) -> Sample:
@@ -146,7 +150,7 @@ def fate_of_photographs(
 def sample_sizes(sample: Sample, model: str) -> dict[str, object]:
     usable = (sample.label != MISSING) | ~np.isnan(sample.time)
     analysed = usable & ~np.isnan(sample.scores[model].values)
-    return dict(zip(KEY, (sample.cohort, sample.split, model, ALL), strict=True)) | {
+    return dict(zip(KEY, (sample.cohort, sample.split, model, ALL, "cvd"), strict=True)) | {
         "photographs": len(usable),
         "no_outcome": int((~usable).sum()),
         "unscored": int((usable & ~analysed).sum()),

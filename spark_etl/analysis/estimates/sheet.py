@@ -69,7 +69,7 @@ class Sheet:
         return self.sample.followed(self.model, self.members())
 
     def record(self, table: str, **columns: Any) -> None:
-        key = (self.sample.cohort, self.sample.split, self.model, self.subset)
+        key = (self.sample.cohort, self.sample.split, self.model, self.subset, "cvd")
         self.records[table].append(dict(zip(KEY, key, strict=True)) | columns)
 
     def add(
@@ -86,6 +86,7 @@ class Sheet:
             statistic=statistic,
             term=term,
             method=method,
+            clustered=0,
             n=basis.n,
             events=basis.events,
             fewest_people=basis.fewest_people,
