@@ -1,4 +1,8 @@
-"""The Spark session: the caller's, spark-submit's, or a private one on this machine."""
+"""The Spark session: the caller's, spark-submit's, or a private one on this machine.
+
+The caller's may be a Spark Connect session, so the rest of cvd uses the DataFrame API alone.
+Whatever goes beyond it is in this file.
+"""
 
 from __future__ import annotations
 
@@ -17,11 +21,13 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from cvd_core import progress
+from cvd_core.cores import usable_cores
 from cvd_core.errors import CvdError, InputError
 from cvd_core.privacy import keep_libraries_offline
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    import pyarrow as pa
+    from pyspark.sql import DataFrame, SparkSession
 
 _MASTER_SECONDS = 10
 _EXECUTOR_SECONDS = 45
@@ -29,20 +35,78 @@ _NO_JAVA = (
     "Spark could not start; it needs Java 17 or later. Install it (`sudo apt install "
     "openjdk-17-jre-headless` or `conda install -c conda-forge openjdk`), or set JAVA_HOME."
 )
+# These belong to another installation of Spark, perhaps of another version.
+_FOREIGN_VARIABLES = ("SPARK_CONF_DIR", "PYSPARK_SUBMIT_ARGS", "SPARK_REMOTE", "SPARK_API_MODE")
+_private: SparkSession | None = None
 
 
 def spark_session() -> SparkSession:
-    """The active session, or a new one that lasts until this process ends."""
-    from pyspark.sql import SparkSession
-
-    if active := SparkSession.getActiveSession():
+    """The caller's session, or a new one that lasts until this process ends."""
+    if active := callers_session():
         return active
     with progress.task("Starting Spark"):
         return _join_cluster() if was_submitted() else _start_local()
 
 
+def callers_session() -> SparkSession | None:
+    """The session that is active already, classic or Spark Connect. Starts nothing."""
+    if connect := sys.modules.get("pyspark.sql.connect.session"):
+        active = connect.SparkSession.getActiveSession()
+        if active and not active.is_stopped:
+            return active
+    classic = sys.modules.get("pyspark.sql")
+    return classic.SparkSession.getActiveSession() if classic else None
+
+
 def was_submitted() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def stays_in_process(*, is_small: bool) -> bool:
+    """Whether a job should skip Spark: it is small, and nobody has chosen a Spark to run it on.
+
+    A job is small if it would finish before a private Spark had started.
+    """
+    session = callers_session()
+    is_chosen = session is not None and session is not _private
+    return is_small and not is_chosen and not was_submitted()
+
+
+def start_if_yarn_waits() -> None:
+    """Start the session now in YARN's cluster mode, which fails a job that makes none in 100 s."""
+    if not was_submitted():
+        return
+    mode = _submitted_setting("spark.submit.deployMode")
+    if mode == "cluster" and _submitted_setting("spark.master").startswith("yarn"):
+        spark_session()
+
+
+def parallelism(spark: SparkSession) -> int:
+    """How many tasks the session runs at once, which is how many partitions a range gets."""
+    from pyspark.sql.functions import spark_partition_id
+
+    last = spark.range(1 << 16).where("id = 65535").select(spark_partition_id()).collect()
+    return int(last[0][0]) + 1
+
+
+def collect_arrow(frame: DataFrame) -> pa.Table:
+    """The rows of a DataFrame, in the types of its schema."""
+    import pyarrow as pa
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    if hasattr(type(frame), "toArrow"):
+        return frame.toArrow()
+    # PySpark 3.5 has no public way, short of going through pandas, which loses the types.
+    if hasattr(type(frame), "_to_table"):
+        return frame._to_table()[0]  # type: ignore[operator]
+    batches = frame._collect_as_arrow()  # type: ignore[operator]
+    return pa.Table.from_batches(batches, None if batches else to_arrow_schema(frame.schema))
+
+
+def _submitted_setting(key: str) -> str:
+    from pyspark.java_gateway import launch_gateway
+
+    return launch_gateway().jvm.System.getProperty(key, "")
 
 
 def _start(settings: dict[str, str]) -> SparkSession:
@@ -56,10 +120,9 @@ def _start(settings: dict[str, str]) -> SparkSession:
 
 def _join_cluster() -> SparkSession:
     from py4j.protocol import Py4JError
-    from pyspark.java_gateway import launch_gateway
 
     try:
-        master = launch_gateway().jvm.System.getProperty("spark.master", "")
+        master = _submitted_setting("spark.master")
         # YARN and Kubernetes may rightly take minutes to start an executor.
         if not master.startswith("spark://"):
             return _start({})
@@ -99,7 +162,13 @@ def _require_executor(spark: SparkSession) -> None:
 
 def _set_local_environment() -> None:
     """Set the variables that Spark's launcher and workers read."""
+    import pyspark
+
     keep_libraries_offline()
+    for name in _FOREIGN_VARIABLES:
+        os.environ.pop(name, None)
+    if (imported := Path(pyspark.__file__).parent).joinpath("jars").is_dir():
+        os.environ["SPARK_HOME"] = str(imported)
     os.environ["PYSPARK_PYTHON"] = sys.executable
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     # Otherwise Java looks this machine's name up in DNS.
@@ -110,6 +179,7 @@ def _set_local_environment() -> None:
 
 
 def _start_local() -> SparkSession:
+    global _private
     from pyspark.errors import PySparkRuntimeError
 
     _set_local_environment()
@@ -122,6 +192,7 @@ def _start_local() -> SparkSession:
         raise CvdError(_NO_JAVA) from error
     spark.sparkContext.setLogLevel("ERROR")
     atexit.register(_stop, spark)
+    _private = spark
     return spark
 
 
@@ -131,14 +202,9 @@ def _stop(spark: SparkSession) -> None:
         spark.stop()
 
 
-def _cores() -> int:
-    """The cores that this process may use: Slurm or taskset allots fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
 def _local_heap() -> str:
     memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
-    return f"{min(memory_mb // 3, 1536 * _cores())}m"
+    return f"{min(memory_mb // 3, 1536 * usable_cores())}m"
 
 
 def _java_options(scratch: str) -> list[str]:
@@ -155,16 +221,16 @@ def _java_options(scratch: str) -> list[str]:
 
 def _local_settings(scratch: str) -> dict[str, str]:
     return {
-        "spark.master": "local[*]",
+        "spark.master": f"local[{usable_cores()}]",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.memory": _local_heap(),
         "spark.driver.maxResultSize": "0",
         "spark.driver.extraJavaOptions": shlex.join(_java_options(scratch)),
         "spark.local.dir": scratch,
-        # The plans have no join and size their own partitions, so replanning gains nothing.
+        # The plans size their own partitions, so replanning gains nothing.
         "spark.sql.adaptive.enabled": "false",
-        "spark.sql.shuffle.partitions": str(_cores()),
+        "spark.sql.shuffle.partitions": str(usable_cores()),
         "spark.sql.warehouse.dir": scratch,
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",

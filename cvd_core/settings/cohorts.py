@@ -1,5 +1,6 @@
 """The [cohorts.NAME] sections."""
 
+import re
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
@@ -18,18 +19,23 @@ from cvd_core.settings.base import Location, Locations, Section, as_list
 from cvd_core.settings.columns import (
     AdmissionsMapping,
     DiagnosesMapping,
-    Measure,
     MeasurementsMapping,
     PeopleMapping,
     PhotographsMapping,
+    ProceduresMapping,
     Texts,
 )
 
+CATALOG = "catalog:"
+Ethnicity = Literal["white", "black", "asian", "chinese", "mixed", "other"]
 _FORMATS_OF_KEY = {
+    "columns": ("manifest",),
+    "event_codes": ("manifest",),
     "censor_date": ("tables", "ukb", "omop"),
     "date_order": ("tables", "ukb", "omop"),
     "people": ("tables",),
     "diagnoses": ("tables",),
+    "procedures": ("tables",),
     "admissions": ("tables",),
     "measurements": ("tables",),
     "photographs": ("tables", "omop"),
@@ -37,6 +43,7 @@ _FORMATS_OF_KEY = {
     "source_vocabulary": ("omop",),
     "exact_concepts": ("omop",),
     "measurement_concepts": ("omop",),
+    "race_concepts": ("omop",),
 }
 _one_or_more_tables = BeforeValidator(lambda given: [given] if isinstance(given, dict) else given)
 
@@ -83,8 +90,12 @@ class CohortSettings(Section):
     format: Literal["manifest", "tables", "ukb", "omop"] = Field(
         description="How the records are laid out."
     )
-    path: Location = Field(description="The manifest, or the file or folder of records.")
-    images: Location | None = Field(None, description="The folder of photographs.")
+    path: Location = Field(
+        description="The manifest, the file or folder of records, or for omop catalog:DATABASE."
+    )
+    images: Location | Annotated[list[Location], Field(min_length=1)] | None = Field(
+        None, description="The folder of photographs; for ukb also a list of folders."
+    )
     withdrawals: Locations = Field(
         [], description="Files or patterns that list withdrawn people, one id a line."
     )
@@ -101,8 +112,16 @@ class CohortSettings(Section):
         [], description="Conditions that a photograph must meet, after the study rules."
     )
 
+    columns: dict[str, str] = Field(
+        {}, description="manifest: your name for a column, such as { person_id = 'ID' }."
+    )
+    event_codes: Texts | None = Field(
+        None, description="manifest: the codes for censored, event and any competing event."
+    )
+
     people: PeopleMapping = Field(default_factory=PeopleMapping)
     diagnoses: DiagnosesMapping = Field(default_factory=DiagnosesMapping)
+    procedures: ProceduresMapping = Field(default_factory=ProceduresMapping)
     admissions: AdmissionsMapping = Field(default_factory=AdmissionsMapping)
     measurements: Annotated[list[MeasurementsMapping], _one_or_more_tables] = Field(
         default_factory=lambda: [MeasurementsMapping()]
@@ -118,9 +137,28 @@ class CohortSettings(Section):
     exact_concepts: bool = Field(
         False, description="omop: match the definitions' concepts without their descendants."
     )
-    measurement_concepts: dict[Measure, list[int]] = Field(
-        {}, description="omop: the concept ids of a measure, in place of the usual ones."
+    measurement_concepts: dict[str, list[int]] = Field(
+        {}, description="omop: the concept ids of a variable, in place of the usual ones."
     )
+    race_concepts: dict[Ethnicity, list[int]] = Field(
+        {}, description="omop: further race concept ids, such as { black = [2000000001] }."
+    )
+
+    @field_validator("event_codes")
+    @classmethod
+    def _two_or_three_codes(cls, codes: list[str] | None) -> list[str] | None:
+        if codes is not None and (len(codes) not in (2, 3) or len(set(codes)) < len(codes)):
+            raise ValueError("list two or three different codes: censored, event, competing event")
+        return codes
+
+    @field_validator("path", mode="wrap")
+    @classmethod
+    def _location_or_database(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        if not (isinstance(given, str) and given.startswith(CATALOG)):
+            return validate(given)
+        if not re.fullmatch(r"\w+(\.\w+)?", given.removeprefix(CATALOG)):
+            raise ValueError("write catalog:DATABASE or catalog:CATALOG.DATABASE")
+        return given
 
     @field_validator("censor_date", mode="before")
     @classmethod
@@ -139,15 +177,37 @@ class CohortSettings(Section):
             raise ValueError("Only the ukb format takes a censor_date by country.")
         if self.format == "ukb" and self.images is None:
             raise ValueError("The ukb format needs images, the folder of photographs.")
+        if isinstance(self.images, list) and self.format != "ukb":
+            raise ValueError("Only the ukb format takes a list of folders as images.")
+        if self.database and self.format != "omop":
+            raise ValueError("Only the omop format can be read from a catalog.")
+        if self.database and self.images is None:
+            raise ValueError("Records in a catalog need images, the folder of photographs.")
         return self
 
+    @property
+    def database(self) -> str | None:
+        """The Spark database that holds the records; None if they are files."""
+        return self.path.removeprefix(CATALOG) if self.path.startswith(CATALOG) else None
+
+    @property
+    def image_folders(self) -> list[str]:
+        """The folders that `images` names."""
+        return as_list(self.images or [])
+
+    @property
+    def image_folder(self) -> str:
+        """The folder that the paths of listed photographs start from."""
+        usual = storage.parent(self.path) if self.format == "manifest" else self.path
+        return self.images if isinstance(self.images, str) else usual
+
+    def table_location(self, file: str) -> str:
+        """Where a table's `file` is. Beside a catalog, that is below `images`."""
+        return storage.resolve(file, self.image_folder if self.database else self.path)
+
     def record_locations(self) -> list[str]:
-        """The records whose change makes the cohort outdated."""
-        mappings = [self.people, self.diagnoses, self.admissions, self.photographs]
-        named = [
-            storage.resolve(mapping.file, self.path)
-            for mapping in (*mappings, *self.measurements)
-            if mapping.file
-        ]
-        extras = [extra.file for extra in self.extras]
-        return [self.path, *named, *extras]
+        """The files whose change makes the cohort outdated. A catalog's tables are not files."""
+        mappings = [self.people, self.diagnoses, self.procedures, self.admissions, self.photographs]
+        files = [mapping.file for mapping in (*mappings, *self.measurements) if mapping.file]
+        named = [*map(self.table_location, files), *(extra.file for extra in self.extras)]
+        return named if self.database else [self.path, *named]

@@ -9,7 +9,6 @@ from pydantic import BeforeValidator, Field
 
 from cvd_core.settings.base import Section
 
-Measure = Literal["sbp", "cholesterol", "hdl", "smoker", "bp_treated"]
 Column = Annotated[str, Field(min_length=1)] | None
 
 
@@ -59,6 +58,13 @@ class DiagnosesMapping(TableMapping):
     position: Column = Field(None, description="1 or 'primary' for a primary diagnosis.")
 
 
+class ProceduresMapping(TableMapping):
+    code: Column = Field(None, description="The OPCS-4 code, with or without its dot.")
+    date: Column = Field(None, description="Date of the procedure.")
+    admission_id: Column = Field(None, description="The admission that dates the procedure.")
+    position: Column = Field(None, description="1 or 'primary' for a main procedure.")
+
+
 class AdmissionsMapping(TableMapping):
     admission_id: Column = Field(None, description="The admission's identifier.")
     date: Column = Field(None, description="The date given to the admission's diagnoses.")
@@ -69,14 +75,14 @@ class MeasurementsMapping(TableMapping):
     name: Column = Field(None, description="What was measured, in a table of one reading a row.")
     value: Column = Field(None, description="The reading; of 120/80 the first number is taken.")
     unit: Column = Field(None, description="The reading's unit.")
-    names: dict[Measure, Texts] = Field(
-        {}, description="What the name column calls each measure. Default: its own name."
+    names: dict[str, Texts] = Field(
+        {}, description="What the name column calls each variable. Default: its own name."
     )
-    columns: dict[Measure, Texts] = Field(
-        {}, description="The columns of each measure, in a table of one column a measure."
+    columns: dict[str, Texts] = Field(
+        {}, description="The columns of each variable, in a table of one column a variable."
     )
-    units: dict[Literal["cholesterol", "hdl"], Literal["mmol/L", "mg/dL"]] = Field(
-        {}, description="The unit of readings that state none. Default: mmol/L."
+    units: dict[str, str] = Field(
+        {}, description="The unit of a variable's readings that state none. Default: its own."
     )
 
 
