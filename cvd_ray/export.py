@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 import openvino as ov
 
-from cvd_ray.backbones.rewrites import rewrite_backbone
-
 if TYPE_CHECKING:
     import keras
 
 
 def export_backbone(backbone: "keras.Model") -> dict[str, bytes]:
     """File name to content, for a model from 0-255 pixels to pooled features."""
-    converted = _convert(backbone)
+    from cvd_ray.backbones.densenet_rewrites import rewrite_backbone
+
+    converted = convert(backbone)
     rewrite_backbone(converted)
-    return _files(converted, "backbone")
+    return files_of(converted, "backbone")
 
 
 def export_head(sampled_head: "keras.Model") -> dict[str, bytes]:
@@ -24,10 +24,11 @@ def export_head(sampled_head: "keras.Model") -> dict[str, bytes]:
 
     Its inputs keep their names: `features`, `risk_factors` and `masks`, of which any may be absent.
     """
-    return _files(_convert(sampled_head), "head")
+    return files_of(convert(sampled_head), "head")
 
 
-def _convert(network: "keras.Model") -> ov.Model:
+def convert(network: "keras.Model") -> ov.Model:
+    """The network as it infers, with float32 inputs that keep their names."""
     import keras
     import tensorflow as tf
 
@@ -43,7 +44,8 @@ def _convert(network: "keras.Model") -> ov.Model:
     return converted
 
 
-def _files(converted: ov.Model, stem: str) -> dict[str, bytes]:
+def files_of(converted: ov.Model, stem: str) -> dict[str, bytes]:
+    """File name to content, for STEM.xml and STEM.bin."""
     with tempfile.TemporaryDirectory() as folder:
         ov.save_model(converted, Path(folder, f"{stem}.xml"), compress_to_fp16=False)
         return {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())}

@@ -3,103 +3,277 @@
 Layers have the names and order of `keras.applications`, whose weight files therefore load.
 """
 
-import zlib
-from typing import NamedTuple
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import keras
 import numpy as np
-from keras import KerasTensor, layers
+
+from cvd_core.outputs.backbone_spec import BackboneSpec
+from cvd_core.settings.backbones import BackboneSettings
+from cvd_ray.backbones.interface import (
+    Autoencoder,
+    Backbone,
+    Tensor,
+    he_normal,
+    named_variables,
+    pixel_scaling,
+)
+from cvd_ray.backbones.weight_files import Shape, WeightFile, open_weights
+
+if TYPE_CHECKING:
+    import keras
+    import openvino as ov
 
 FEATURE_MAP = "feature_map"
 
-_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406])
-_IMAGENET_SD = np.array([0.229, 0.224, 0.225])
-
 
 class Size(NamedTuple):
+    title: str
     blocks: tuple[int, int, int, int]
     growth: int
 
 
 SIZES = {
-    "densenet169": Size((6, 12, 32, 32), growth=32),
-    "densenet121": Size((6, 12, 24, 16), growth=32),
-    "densenet-tiny": Size((1, 2, 2, 1), growth=12),
+    "densenet169": Size("DenseNet-169", (6, 12, 32, 32), growth=32),
+    "densenet121": Size("DenseNet-121", (6, 12, 24, 16), growth=32),
+    "densenet-tiny": Size("tiny DenseNet", (1, 2, 2, 1), growth=12),
+}
+
+_TORCH_NORM = {
+    "gamma": "weight",
+    "beta": "bias",
+    "moving_mean": "running_mean",
+    "moving_variance": "running_var",
 }
 
 
-def he_normal(seed: int, layer_name: str) -> keras.Initializer:
-    """An initialiser that gives a layer the same start in every process."""
-    return keras.initializers.HeNormal(seed=zlib.crc32(f"{seed}/{layer_name}".encode()) >> 1)
+class DenseNet(Backbone):
+    saliency_method = "Grad-CAM"
+    model: "keras.Model"
+
+    def __init__(self, spec: BackboneSpec, seed: int) -> None:
+        super().__init__(spec, seed)
+        self.model = _network(spec, seed)
+
+    @classmethod
+    def answers_to(cls, name: str) -> bool:
+        return name in SIZES
+
+    @classmethod
+    def describe(cls, settings: BackboneSettings) -> BackboneSpec:
+        scaling: dict[str, Any] = {}
+        if settings.is_pretrained:
+            with open_weights(settings) as file:
+                _check(file, settings.backbone)
+                if file.spec:
+                    scaling = file.spec.model_dump(include={"pixel_mean", "pixel_sd"})
+        scaling |= settings.model_dump(include={"pixel_mean", "pixel_sd"}, exclude_none=True)
+        return BackboneSpec(name=settings.backbone, image_size=settings.image_size, **scaling)
+
+    @classmethod
+    def title(cls, spec: BackboneSpec) -> str:
+        return SIZES[spec.name].title
+
+    @classmethod
+    def feature_count(cls, spec: BackboneSpec) -> int:
+        *_, last = _weights(SIZES[spec.name])
+        return last.shape[0]
+
+    @classmethod
+    def block_count(cls, spec: BackboneSpec) -> int:
+        return len(SIZES[spec.name].blocks)
+
+    def load_pretrained(self, settings: BackboneSettings) -> None:
+        with open_weights(settings) as file:
+            if _is_keras(file):
+                try:
+                    self.model.load_weights(file.path)
+                except (ValueError, KeyError):
+                    raise file.misfit(self.spec.name, "Keras cannot match its layers") from None
+            elif _is_ours(file):
+                self.assign({name: file.read(name) for name in self.variables()})
+            else:
+                weights = _weights(SIZES[self.spec.name])
+                self.assign({w.name: _channels_last(file.read(w.torch_name)) for w in weights})
+
+    def blocks(self) -> list[list["keras.Layer"]]:
+        """A dense block comes with the transition, or the last BatchNorm, that follows it."""
+        blocks: list[list[keras.Layer]] = [[] for _ in range(self.block_count(self.spec) + 1)]
+        for layer in self.model.layers:
+            if layer.weights:
+                stage = re.match(r"(?:conv|pool)(\d)", layer.name)
+                blocks[int(stage[1]) - 1 if stage else -1].append(layer)
+        return blocks
+
+    def batch_moments(self, pixels: Tensor) -> Tensor:
+        from keras import ops
+
+        for norm in self.batch_norms():
+            norm.momentum = 0.0
+        self.model(pixels, training=True)
+        moments = [(norm.moving_mean, norm.moving_variance) for norm in self.batch_norms()]
+        return ops.concatenate([ops.stack(pair) for pair in moments], axis=1)
+
+    def autoencoder(self, seed: int) -> Autoencoder:
+        network = build_autoencoder(self.model, seed)
+        return Autoencoder(
+            named_variables(network.layers), lambda x, training: network(x, training=training)
+        )
+
+    def exported(self) -> "ov.Model":
+        from cvd_ray.backbones.densenet_rewrites import rewrite_backbone
+        from cvd_ray.export import convert
+
+        converted = convert(self.model)
+        rewrite_backbone(converted)
+        return converted
+
+    def _evidence(self, crop: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Grad-CAM (Selvaraju et al., 2017) on the last map.
+
+        The features are the map's spatial means, so their gradient is each channel's weight.
+        """
+        import keras
+
+        mapping = keras.Model(self.model.input, self.model.get_layer(FEATURE_MAP).output)
+        return mapping(crop[None].astype(np.float32), training=False).numpy()[0] @ gradient
 
 
-def build_densenet(name: str, image_size: int, seed: int) -> keras.Model:
-    """A backbone from 0-255 RGB pixels [n, size, size, 3] to pooled features [n, d]."""
-    blocks, growth = SIZES[name]
-    pixels = keras.Input((image_size, image_size, 3), name="pixels")
-    x = layers.Rescaling(
-        (1 / (255 * _IMAGENET_SD)).tolist(),
-        (-_IMAGENET_MEAN / _IMAGENET_SD).tolist(),
-        name="standardise",
-    )(pixels)
+class _Weight(NamedTuple):
+    name: str
+    torch_name: str
+    """As torchvision and timm have it."""
+    shape: Shape
+
+
+def _weights(size: Size) -> Iterator[_Weight]:
+    """Every weight, listed without building the network."""
+
+    def norm(ours: str, theirs: str, width: int) -> Iterator[_Weight]:
+        for own, their in _TORCH_NORM.items():
+            yield _Weight(f"backbone/{ours}/{own}", f"features.{theirs}.{their}", (width,))
+
+    def kernel(ours: str, theirs: str, side: int, fed: int, made: int) -> _Weight:
+        shape = (side, side, fed, made)
+        return _Weight(f"backbone/{ours}_conv/kernel", f"features.{theirs}.weight", shape)
+
+    width, growth = 2 * size.growth, size.growth
+    yield kernel("conv1", "conv0", 7, 3, width)
+    yield from norm("conv1_bn", "norm0", width)
+    for stage, depth in enumerate(size.blocks, start=2):
+        for layer in range(1, depth + 1):
+            ours, theirs = f"conv{stage}_block{layer}", f"denseblock{stage - 1}.denselayer{layer}"
+            yield from norm(f"{ours}_0_bn", f"{theirs}.norm1", width)
+            yield kernel(f"{ours}_1", f"{theirs}.conv1", 1, width, 4 * growth)
+            yield from norm(f"{ours}_1_bn", f"{theirs}.norm2", 4 * growth)
+            yield kernel(f"{ours}_2", f"{theirs}.conv2", 3, 4 * growth, growth)
+            width += growth
+        if stage < 5:
+            yield from norm(f"pool{stage}_bn", f"transition{stage - 1}.norm", width)
+            yield kernel(f"pool{stage}", f"transition{stage - 1}.conv", 1, width, width // 2)
+            width //= 2
+    yield from norm("bn", "norm5", width)
+
+
+def _is_keras(file: WeightFile) -> bool:
+    return file.path.suffix.lower() == ".h5"
+
+
+def _is_ours(file: WeightFile) -> bool:
+    return "backbone/conv1_conv/kernel" in file.shapes
+
+
+def _check(file: WeightFile, name: str) -> None:
+    weights = list(_weights(SIZES[name]))
+    if _is_keras(file):
+        # Keras matches layers by their order, whatever they are called.
+        lacking = Counter(weight.shape for weight in weights) - Counter(file.shapes.values())
+        if lacking:
+            raise file.misfit(name, f"a weight of shape {list(next(iter(lacking)))} is missing")
+    elif _is_ours(file):
+        file.require({weight.name: weight.shape for weight in weights}, name)
+    else:
+        file.require({w.torch_name: w.shape[:1:-1] + w.shape[:2] for w in weights}, name)
+
+
+def _channels_last(weight: np.ndarray) -> np.ndarray:
+    return weight.transpose(2, 3, 1, 0) if weight.ndim == 4 else weight
+
+
+def _network(spec: BackboneSpec, seed: int) -> "keras.Model":
+    import keras
+    from keras import layers
+
+    _, blocks, growth = SIZES[spec.name]
+    scale, offset = pixel_scaling(spec)
+    pixels = keras.Input((spec.image_size, spec.image_size, 3), name="pixels")
+    x = layers.Rescaling(scale.tolist(), offset.tolist(), name="standardise")(pixels)
     x = _convolve(layers.ZeroPadding2D(3)(x), 2 * growth, 7, "conv1", seed, 2, "valid")
-    x = layers.ZeroPadding2D(1)(_activate(x, "conv1"))
+    x = layers.ZeroPadding2D(1)(_activate(x, "conv1_bn", "conv1_relu"))
     x = layers.MaxPooling2D(3, strides=2, name="pool1")(x)
     for stage, depth in enumerate(blocks, start=2):
         for block in range(1, depth + 1):
-            x = _grow(x, growth, f"conv{stage}_block{block}", seed)
+            name = f"conv{stage}_block{block}"
+            new = _activate(x, f"{name}_0_bn", f"{name}_0_relu")
+            new = _convolve(new, 4 * growth, 1, f"{name}_1", seed)
+            new = _activate(new, f"{name}_1_bn", f"{name}_1_relu")
+            new = _convolve(new, growth, 3, f"{name}_2", seed)
+            x = layers.Concatenate(name=f"{name}_concat")([x, new])
         if stage < 5:
-            x = _convolve(_activate(x, f"pool{stage}"), x.shape[-1] // 2, 1, f"pool{stage}", seed)
+            x = _activate(x, f"pool{stage}_bn", f"pool{stage}_relu")
+            x = _convolve(x, x.shape[-1] // 2, 1, f"pool{stage}", seed)
             x = layers.AveragePooling2D(2, name=f"pool{stage}_pool")(x)
-    x = layers.ReLU(name=FEATURE_MAP)(_batch_norm("bn")(x))
+    x = _activate(x, "bn", FEATURE_MAP)
     features = layers.GlobalAveragePooling2D(name="features", dtype="float32")(x)
-    backbone = keras.Model(pixels, features, name="backbone")
+    network = keras.Model(pixels, features, name="backbone")
     # Filters that sum to zero start out seeing vessels rather than the camera's colour cast.
-    stem = backbone.get_layer("conv1_conv").kernel
+    stem = network.get_layer("conv1_conv").kernel
     stem.assign(stem - keras.ops.mean(stem, axis=(0, 1), keepdims=True))
-    return backbone
+    return network
 
 
-def build_autoencoder(backbone: keras.Model, seed: int) -> keras.Model:
+def build_densenet(name: str, image_size: int, seed: int) -> "keras.Model":
+    return _network(BackboneSpec(name=name, image_size=image_size), seed)
+
+
+def build_autoencoder(backbone: "keras.Model", seed: int) -> "keras.Model":
     """A U-Net that shares the backbone's layers and redraws its input on a scale of 0 to 1."""
+    import keras
+    from keras import layers
+
+    def enlarge(x: Tensor, like: Tensor) -> Tensor:
+        return layers.Resizing(like.shape[1], like.shape[2], interpolation="nearest")(x)
+
     x = backbone.get_layer(FEATURE_MAP).output
     for source in ("pool4", "pool3", "pool2", "conv1"):
         skip = backbone.get_layer(f"{source}_relu").output
-        filters = max(8, skip.shape[-1] // 8)
-        x = layers.Concatenate()([_enlarge(x, skip), skip])
-        x = layers.ReLU()(_convolve(x, filters, 3, f"up_{source}", seed))
+        x = layers.Concatenate()([enlarge(x, skip), skip])
+        x = layers.ReLU()(_convolve(x, max(8, skip.shape[-1] // 8), 3, f"up_{source}", seed))
     x = layers.Conv2D(3, 1, kernel_initializer="zeros", name="redraw")(x)
-    redrawn = layers.Activation("sigmoid", dtype="float32")(_enlarge(x, backbone.input))
+    redrawn = layers.Activation("sigmoid", dtype="float32")(enlarge(x, backbone.input))
     return keras.Model(backbone.input, redrawn, name="autoencoder")
 
 
-def _enlarge(x: KerasTensor, like: KerasTensor) -> KerasTensor:
-    return layers.Resizing(like.shape[1], like.shape[2], interpolation="nearest")(x)
+def _activate(x: Tensor, norm_name: str, relu_name: str) -> Tensor:
+    from keras import layers
 
-
-def _grow(x: KerasTensor, growth: int, name: str, seed: int) -> KerasTensor:
-    new = _convolve(_activate(x, f"{name}_0"), 4 * growth, 1, f"{name}_1", seed)
-    new = _convolve(_activate(new, f"{name}_1"), growth, 3, f"{name}_2", seed)
-    return layers.Concatenate(name=f"{name}_concat")([x, new])
-
-
-def _batch_norm(name: str) -> keras.Layer:
-    return layers.BatchNormalization(epsilon=1.001e-5, name=name)
-
-
-def _activate(x: KerasTensor, name: str) -> KerasTensor:
-    return layers.ReLU(name=f"{name}_relu")(_batch_norm(f"{name}_bn")(x))
+    normalised = layers.BatchNormalization(epsilon=1.001e-5, name=norm_name)(x)
+    return layers.ReLU(name=relu_name)(normalised)
 
 
 def _convolve(
-    x: KerasTensor,
+    x: Tensor,
     filters: int,
     kernel: int,
     name: str,
     seed: int,
     strides: int = 1,
     padding: str = "same",
-) -> KerasTensor:
+) -> Tensor:
+    from keras import layers
+
     return layers.Conv2D(
         filters,
         kernel,

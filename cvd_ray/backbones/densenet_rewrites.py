@@ -9,7 +9,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from cvd_ray.scoring.runtime import STEM_END, compile_model, to_bfloat16
+from cvd_ray.backbones.precision import STEM_END, to_bfloat16
 
 _RETINA_COLOUR = np.array([150, 75, 35], np.float32)
 
@@ -110,7 +110,8 @@ def _usual_levels(model: ov.Model, nodes: list[ov.Node]) -> list[np.ndarray]:
     disc = (np.hypot(offset[:, None], offset) <= 1)[None, ..., None] * _RETINA_COLOUR
     probe = ov.Model([node.output(0) for node in nodes], model.get_parameters()).clone()
     probe.reshape(list(disc.shape))
-    maps = compile_model(probe, "float32")(disc, share_outputs=True).to_tuple()
+    exact = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    maps = ov.Core().compile_model(probe, "CPU", exact)(disc, share_outputs=True).to_tuple()
     # NumPy vectorises sorting, but not the search that its own median makes.
     ordered = (np.sort(found.reshape(*found.shape[:2], 1, -1)) for found in maps)
     return [to_bfloat16(_middle(values)) for values in ordered]

@@ -1,0 +1,110 @@
+"""The keys of [training] that choose the backbone and its first weights."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from cvd_core import storage
+from cvd_core.outputs.backbone_spec import Pooling
+from cvd_core.settings.base import Section, suggestion
+
+HUB_PREFIX = "hf:"
+_BACKBONES = ["densenet169", "densenet121", "densenet-tiny", "vit"]
+_NAMED_STARTS = ["autoencoder", "random", "imagenet"]
+_WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".h5")
+
+_Mean = Annotated[float, Field(ge=0, le=1)]
+_Sd = Annotated[float, Field(gt=0, le=1)]
+
+
+class BackboneSettings(Section):
+    backbone: str = Field(
+        "densenet169",
+        description="What reads the photograph: densenet169, densenet121 or vit.",
+    )
+    image_size: int = Field(
+        448, ge=32, le=2048, description="The side of a crop, in pixels. For a vit: 224."
+    )
+    init: str = Field(
+        "autoencoder",
+        description="The backbone's start: autoencoder, random, imagenet, hf:OWNER/NAME or a file.",
+    )
+    pooling: Pooling | None = Field(
+        None, description="A vit's features: cls (the default), mean of its patches, or both."
+    )
+    pixel_mean: tuple[_Mean, _Mean, _Mean] | None = Field(
+        None, description="Red, green and blue, from 0 to 1. Default: the weights', or ImageNet's."
+    )
+    pixel_sd: tuple[_Sd, _Sd, _Sd] | None = Field(
+        None, description="What pixels are divided by, once pixel_mean is subtracted."
+    )
+    unfrozen_blocks: int | None = Field(
+        None, ge=1, description="Fine-tune only this many of the last blocks. Default: all."
+    )
+
+    @property
+    def init_file(self) -> str | None:
+        """The user's file that holds the first weights, if there is one."""
+        named = self.init in _NAMED_STARTS or self.init.startswith(HUB_PREFIX)
+        return None if named else self.init
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether the first weights come from outside this study."""
+        return self.init not in ("autoencoder", "random")
+
+    @property
+    def can_fine_tune(self) -> bool:
+        return self.backbone in _BACKBONES
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_the_family(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("backbone") == "vit":
+            return {"image_size": 224} | given
+        return given
+
+    @field_validator("backbone")
+    @classmethod
+    def _known_backbone(cls, backbone: str) -> str:
+        if backbone in _BACKBONES:
+            return backbone
+        raise ValueError(f"is not a backbone. {suggestion(backbone, _BACKBONES)}")
+
+    @field_validator("init")
+    @classmethod
+    def _known_start(cls, init: str, info: ValidationInfo) -> str:
+        if init.startswith(HUB_PREFIX):
+            if not re.fullmatch(r"[\w.-]+/[\w.-]+", init.removeprefix(HUB_PREFIX)):
+                raise ValueError("must look like hf:facebook/dinov2-small")
+            return init
+        if init in _NAMED_STARTS:
+            return init
+        if location := _file(init, _WEIGHT_FILES, info):
+            return location
+        raise ValueError(
+            f"is neither a known start nor a local or s3:// file ({', '.join(_WEIGHT_FILES)}). "
+            + suggestion(init, _NAMED_STARTS)
+        )
+
+    @model_validator(mode="after")
+    def _backbone_keys_agree(self) -> Self:
+        if self.init == "imagenet" and self.backbone == "densenet-tiny":
+            raise ValueError("densenet-tiny has no ImageNet weights. Use densenet121.")
+        if self.backbone == "vit" and self.init in _NAMED_STARTS:
+            raise ValueError(
+                'A vit takes its shape from its weights: set init = "hf:facebook/dinov2-small", '
+                "or another repository or a file."
+            )
+        if self.backbone != "vit" and self.pooling not in (None, "mean"):
+            raise ValueError(f'pooling = "{self.pooling}" needs a class token, which a vit has.')
+        if (self.pixel_mean is None) != (self.pixel_sd is None):
+            raise ValueError("Give both pixel_mean and pixel_sd, or neither.")
+        return self
+
+
+def _file(path: str, endings: tuple[str, ...], info: ValidationInfo) -> str | None:
+    if path.lower().endswith(endings) and ("://" not in path or storage.is_s3(path)):
+        return storage.resolve(path, (info.context or {}).get("folder"))
+    return None
