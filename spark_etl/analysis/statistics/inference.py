@@ -15,7 +15,7 @@ TOO_FEW_PEOPLE = "too few people for an interval"
 
 
 class UndefinedError(Exception):
-    """The data do not determine this figure. The message says why, and holds no count or value."""
+    """The data give no such estimate. The message says why, and holds no count or value."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,16 @@ def variance_of_sum(influence: np.ndarray, person: np.ndarray | None) -> float:
     if len(influence) < 2 or (person is not None and person.min() == person.max()):
         return math.nan
     return float(np.square(sum_by_person(influence, person)).sum())
+
+
+def variance_of_mean(values: np.ndarray, person: np.ndarray | None) -> float:
+    """The squared standard error with n - 1, where n is the number of people."""
+    people = len(values) if person is None else np.count_nonzero(np.bincount(person))
+    if people < 2:
+        return math.nan
+    return (
+        variance_of_sum(values - values.mean(), person) / len(values) ** 2 * people / (people - 1)
+    )
 
 
 def mean(values: np.ndarray, person: np.ndarray | None) -> tuple[float, float]:

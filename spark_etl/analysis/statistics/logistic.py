@@ -23,16 +23,26 @@ SLOPE = "slope"
 
 
 def fit_logistic(
-    case: np.ndarray, exposures: Mapping[str, np.ndarray], covariates: Mapping[str, np.ndarray]
+    case: np.ndarray,
+    exposures: Mapping[str, np.ndarray],
+    covariates: Mapping[str, np.ndarray],
+    weight: np.ndarray | float = 1.0,
 ) -> Fit:
-    return _fit(case, design(exposures, covariates), 0.0)
+    """With weights, only the sandwich standard errors are valid."""
+    return _fit(case, design(exposures, covariates), 0.0, weight)
 
 
-def _fit(case: np.ndarray, slopes: Design, offset: np.ndarray | float) -> Fit:
+def with_intercept(slopes: Design) -> Design:
+    x = np.vstack([np.ones(slopes.x.shape[1]), slopes.x])
+    return Design([INTERCEPT, *slopes.names], x, [1.0, *slopes.ranges], slopes.dropped)
+
+
+def _fit(
+    case: np.ndarray, slopes: Design, offset: np.ndarray | float, weight: np.ndarray | float = 1.0
+) -> Fit:
     require_both_classes(case)
-    x = np.vstack([np.ones(len(case)), slopes.x])
-    terms = Design([INTERCEPT, *slopes.names], x, [1.0, *slopes.ranges], slopes.dropped)
-    sign = np.where(case, 1.0, -1.0)
+    terms = with_intercept(slopes)
+    x, sign = terms.x, np.where(case, 1.0, -1.0)
 
     def error(beta: np.ndarray) -> np.ndarray:
         """The probability given to the wrong class, which keeps its precision near zero."""
@@ -41,15 +51,16 @@ def _fit(case: np.ndarray, slopes: Design, offset: np.ndarray | float) -> Fit:
     def objective(beta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         margin = sign * (beta @ x + offset)
         wrong = expit(-margin)
-        loss = np.log1p(np.exp(-np.abs(margin))).sum() - np.minimum(margin, 0).sum()
-        return -loss, x @ (sign * wrong), (x * (wrong * (1 - wrong))) @ x.T
+        loss = (weight * (np.log1p(np.exp(-np.abs(margin))) - np.minimum(margin, 0))).sum()
+        weighted = weight * wrong
+        return -loss, x @ (sign * weighted), (x * (weighted * (1 - wrong))) @ x.T
 
     fit = maximise(terms, objective)
-    fit.residuals = cache(lambda: x * (sign * error(fit.beta)))
+    fit.residuals = cache(lambda: x * (weight * sign * error(fit.beta)))
     return fit
 
 
-def _log_odds(probability: np.ndarray) -> np.ndarray:
+def log_odds(probability: np.ndarray) -> np.ndarray:
     if ((probability == 0) | (probability == 1)).any():
         raise UndefinedError("a score is exactly 0 or 1, so its log-odds are infinite")
     return logit(probability)
@@ -57,12 +68,12 @@ def _log_odds(probability: np.ndarray) -> np.ndarray:
 
 def calibration_in_the_large(probability: np.ndarray, case: np.ndarray) -> Fit:
     """The fit whose INTERCEPT is the calibration intercept: the log-odds are an offset."""
-    return _fit(case, Design([], np.empty((0, len(case))), [], {}), _log_odds(probability))
+    return _fit(case, Design([], np.empty((0, len(case))), [], {}), log_odds(probability))
 
 
 def calibration_line(probability: np.ndarray, case: np.ndarray) -> Fit:
     """The fit whose SLOPE is the calibration slope."""
-    return fit_logistic(case, {SLOPE: _log_odds(probability)}, {})
+    return fit_logistic(case, {SLOPE: log_odds(probability)}, {})
 
 
 def brier(probability: np.ndarray, case: np.ndarray, person: np.ndarray | None) -> Estimate:

@@ -74,10 +74,15 @@ class Fit:
     covariance: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     # Each row's contribution to the gradient, [terms, rows]; only clustered errors need it.
     residuals: Callable[[], np.ndarray] = lambda: np.zeros((0, 0))
+    log_likelihood: float = float("nan")
 
     @classmethod
     def failed(cls, terms: Design, reason: str) -> "Fit":
         return cls(terms, terms.dropped | dict.fromkeys(terms.names, reason))
+
+    def require_every_term(self) -> None:
+        if self.failures:
+            raise UndefinedError(next(iter(self.failures.values())))
 
     def coefficient(self, name: str, person: np.ndarray | None) -> Estimate:
         """For one unit of the term, with the model's standard error or the sandwich by person."""
@@ -103,7 +108,7 @@ def maximise(terms: Design, objective: Objective) -> Fit:
     perfect = log_likelihood > -_STILL_MOVING
     moving = perfect | (np.abs(covariance @ gradient) > _STILL_MOVING) | (np.diag(covariance) <= 0)
     diverged = {name: DIVERGES for name, lost in zip(terms.names, moving, strict=True) if lost}
-    return Fit(terms, terms.dropped | diverged, beta, covariance)
+    return Fit(terms, terms.dropped | diverged, beta, covariance, log_likelihood=log_likelihood)
 
 
 def _newton(objective: Objective, size: int) -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:

@@ -6,7 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from spark_etl.analysis.statistics.inference import Estimate, UndefinedError, Z, chi_square
+from spark_etl.analysis.statistics.inference import (
+    TOO_FEW_PEOPLE,
+    Estimate,
+    UndefinedError,
+    Z,
+    chi_square,
+    variance_of_sum,
+)
 
 CENSORED, EVENT, COMPETING = 0, 1, 2
 
@@ -56,17 +63,78 @@ def still_at_risk(
 
 
 def survival_before(at_risk: np.ndarray, events: np.ndarray) -> np.ndarray:
-    """The product-limit estimate just before each time."""
-    return np.r_[1, np.cumprod(1 - events / np.maximum(at_risk, 1))][:-1]
+    """The product-limit estimate just before each time, which runs along the last axis."""
+    before = np.ones(events.shape)
+    np.cumprod((1 - events / np.maximum(at_risk, 1))[..., :-1], axis=-1, out=before[..., 1:])
+    return before
 
 
-def kaplan_meier(time: np.ndarray, event: np.ndarray, at: np.ndarray) -> list[Estimate]:
-    """Survival at each time of `at`, with Greenwood's log-log interval.
+def incidence_steps(at_risk: np.ndarray, ended: np.ndarray, events: np.ndarray) -> np.ndarray:
+    """What each time adds to the cumulative incidence of `events`, which are among the `ended`."""
+    return survival_before(at_risk, ended) * events / np.maximum(at_risk, 1)
+
+
+class Incidence:
+    """The Aalen-Johansen curve of one cause, on a timeline whose events are those of any cause.
+
+    `reached` is how many of the timeline's times have passed. Both variances are the
+    infinitesimal jackknife's.
+    """
+
+    def __init__(self, timeline: Timeline, of_cause: np.ndarray) -> None:
+        self.timeline, self.of_cause = timeline, of_cause
+        at_risk, self.ended = timeline.tally()
+        self.at_risk = np.maximum(at_risk, 1)
+        self.events = np.bincount(timeline.survived[of_cause] - 1, minlength=len(at_risk))
+        self.steps = incidence_steps(at_risk, self.ended, self.events)
+        self.curve = np.r_[0, np.cumsum(self.steps)]
+
+    def estimates(self, reached: np.ndarray, person: np.ndarray | None) -> list[Estimate]:
+        pairs = zip(self.curve[reached].tolist(), self.variances(reached, person), strict=True)
+        return [_log_log(*pair) for pair in pairs]
+
+    def variances(self, reached: np.ndarray, person: np.ndarray | None) -> list[float]:
+        if person is None:
+            return self._independent_variances()[reached].tolist()
+        return [variance_of_sum(self._influence(count), person) for count in reached]
+
+    def _independent_variances(self) -> np.ndarray:
+        """The sum of squared influences at every time at once, multiplied out into running sums."""
+        before, hazard = survival_before(self.at_risk, self.ended), self.events / self.at_risk
+        greenwood = self.ended / self.at_risk / np.maximum(self.at_risk - self.ended, 1)
+        cross, so_far = self.steps / self.at_risk, self.curve[1:]
+        own = before * cross * (1 - hazard)
+        variance = (
+            so_far**2 * np.cumsum(greenwood)
+            - 2 * so_far * np.cumsum(so_far * greenwood + cross)
+            + np.cumsum(so_far**2 * greenwood + 2 * so_far * cross + own)
+        )
+        return np.r_[0, variance]
+
+    def _influence(self, reached: int) -> np.ndarray:
+        passed = np.arange(len(self.steps)) < reached
+        # An event adds at its own time; an ending of either kind takes from what is added later.
+        gain = passed * survival_before(self.at_risk, self.ended) / self.at_risk
+        later = passed * (self.curve[reached] - self.curve[1:])
+        loss = later / np.maximum(self.at_risk - self.ended, 1)
+        expected = np.cumsum((gain * self.events - loss * self.ended) / self.at_risk)
+        last = self.timeline.survived
+        return (
+            self.of_cause * np.r_[0, gain][last]
+            - self.timeline.event * np.r_[0, loss][last]
+            - np.r_[0, expected][last]
+        )
+
+
+def kaplan_meier(
+    time: np.ndarray, event: np.ndarray, at: np.ndarray, person: np.ndarray | None = None
+) -> list[Estimate]:
+    """Survival at each time of `at`, with Greenwood's log-log interval, or that by person.
 
     With one cause, Aalen-Johansen is its complement, and the jackknife's variance is Greenwood's.
     """
     outcome = np.where(event, EVENT, CENSORED)
-    return [_complement(incidence) for incidence in aalen_johansen(time, outcome, EVENT, at)]
+    return [_complement(share) for share in aalen_johansen(time, outcome, EVENT, at, person)]
 
 
 def _complement(share: Estimate) -> Estimate:
@@ -75,35 +143,23 @@ def _complement(share: Estimate) -> Estimate:
 
 
 def aalen_johansen(
-    time: np.ndarray, outcome: np.ndarray, cause: int, at: np.ndarray
+    time: np.ndarray,
+    outcome: np.ndarray,
+    cause: int,
+    at: np.ndarray,
+    person: np.ndarray | None = None,
 ) -> list[Estimate]:
     """Cumulative incidence of one cause, with the infinitesimal jackknife's log-log interval."""
     timeline = Timeline.of(time, outcome != CENSORED)
-    at_risk, ended = timeline.tally()
-    events = np.bincount(timeline.survived[outcome == cause] - 1, minlength=len(ended))
-    hazard = events / at_risk
-    before = survival_before(at_risk, ended)
-    incidence = np.cumsum(before * hazard)
     reached = np.searchsorted(timeline.times, at, side="right")
-
-    def up_to(terms: np.ndarray) -> np.ndarray:
-        return np.r_[0, np.cumsum(terms)][reached]
-
-    # The sum over u <= t of (F(t) - F(u))^2 g(u) - 2 (F(t) - F(u)) c(u) + own(u), multiplied out.
-    greenwood = ended / at_risk / np.maximum(at_risk - ended, 1)
-    cross = before * hazard / at_risk
-    total = up_to(before * hazard)
-    variance = (
-        total**2 * up_to(greenwood)
-        - 2 * total * up_to(incidence * greenwood + cross)
-        + up_to(incidence**2 * greenwood + 2 * incidence * cross + before * cross * (1 - hazard))
-    )
-    return [_log_log(*pair) for pair in zip(total.tolist(), variance.tolist(), strict=True)]
+    return Incidence(timeline, outcome == cause).estimates(reached, person)
 
 
 def _log_log(incidence: float, variance: float) -> Estimate:
     if not 0 < incidence < 1 - 1e-12:
         return Estimate(float(round(incidence)), note="no interval at 0 or 1")
+    if math.isnan(variance):
+        return Estimate(incidence, note=TOO_FEW_PEOPLE)
     se, free = math.sqrt(max(variance, 0)), 1 - incidence
     power = math.exp(Z * se / (free * -math.log(free)))
     return Estimate(incidence, 1 - free ** (1 / power), 1 - free**power, se=se)
