@@ -44,6 +44,8 @@ _IDS_AS_QUANTITIES = {
 }
 # Some national numbers are written like this, so the shape alone proves no damage.
 _GROUPED_DIGITS = r"^[1-9]\d{0,2}((\.\d{3})+|( \d{3})+)$"
+# The soft hyphen, zero-width space, direction marks, word joiner and byte order mark.
+_INVISIBLE = dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF))
 _FULL_WIDTH_ZERO = 0xFF10
 _FORMULA_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 
@@ -122,6 +124,18 @@ def as_text(cells: Cells, where: str) -> pa.Array:
         raise InputError(f"{where}: cells of type {array.type} cannot be read here") from None
 
 
+def as_category(cells: Cells, where: str) -> pa.Array:
+    """Text in which cells that look alike are alike: one plain space between words, none around."""
+    encoded = as_text(cells, where).dictionary_encode()
+    tidy = [category_text(cell) or None for cell in encoded.dictionary.to_pylist()]
+    return pa.array(tidy, pa.string()).take(encoded.indices)
+
+
+def category_text(text: str) -> str:
+    """One value as `as_category` gives it, for comparing with such a column."""
+    return " ".join(unicodedata.normalize("NFC", text.translate(_INVISIBLE)).split())
+
+
 def cast_if_clean(cells: pa.Array, target: pa.DataType) -> pa.Array | None:
     try:
         # Arrow is slow to fail on a long column, so a few cells go first.
@@ -141,7 +155,7 @@ def map_distinct(
 
 
 def _plain(cell: str) -> str:
-    return unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip().casefold()
+    return category_text(unicodedata.normalize("NFKC", cell)).replace("\u2212", "-").casefold()
 
 
 def compare(cells: pa.Array, values: pa.Array, where: str, expected: str) -> Parsed:
@@ -281,7 +295,7 @@ def without_thousands_marks(ids: Cells) -> Cells:
 
 
 def infer_type(cells: Cells, where: str) -> pa.Array:
-    """A whole column of the user's own: numbers if it holds nothing else, otherwise as it is.
+    """A whole column of the user's own: numbers if it holds nothing else, otherwise categories.
 
     Codes, which have leading zeros or more digits than a float holds, stay text. A spreadsheet's
     failed formula is missing: as text it would turn a column of numbers into categories.
@@ -289,6 +303,7 @@ def infer_type(cells: Cells, where: str) -> pa.Array:
     array = as_array(cells)
     if not pa.types.is_string(array.type) or array.null_count == len(array):
         return array
+    array = as_category(array, where)
     array = pc.if_else(pc.is_in(array, pa.array(_FORMULA_ERRORS)), None, array)
     if pc.any(pc.match_substring_regex(array, r"^-?(0[\dxX]|\d{16,}$)")).as_py():
         return array

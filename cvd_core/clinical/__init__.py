@@ -1,0 +1,1 @@
+"""Clinical knowledge as data: definitions of diseases, variables and risk equations."""
