@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvd_core.measures import CHOLESTEROL_MMOL_L_PER_MG_DL
+from cvd_core.clinical.variables import CHOLESTEROL_MMOL_L_PER_MG_DL
 
 Columns = Mapping[str, np.ndarray]
 """Cohort columns as floats, with `sex` as 0 for women and 1 for men; optional inputs as text."""
