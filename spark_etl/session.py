@@ -190,7 +190,8 @@ def _start_local() -> SparkSession:
         spark = _start(_local_settings(scratch))
     except PySparkRuntimeError as error:
         raise CvdError(_NO_JAVA) from error
-    spark.sparkContext.setLogLevel("ERROR")
+    # Java's errors can quote a person's values. Those that matter reach Python as exceptions.
+    spark.sparkContext.setLogLevel("OFF")
     atexit.register(_stop, spark)
     _private = spark
     return spark

@@ -28,10 +28,10 @@ sys.stdin.read()
 
 
 @cache
-def _server(factory):
+def _server(scratch):
     port = free_ports(1)[0]
     server = subprocess.Popen(
-        [sys.executable, "-c", _SERVER, str(factory.mktemp("connect")), str(port)],
+        [sys.executable, "-c", _SERVER, str(scratch), str(port)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
@@ -47,7 +47,7 @@ def spark_connect(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         # This makes `pyspark.sql.functions` build Spark Connect's columns.
         patch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
-        session = SparkSession.builder.remote(_server(tmp_path_factory)[1]).create()
+        session = SparkSession.builder.remote(_server(tmp_path_factory.getbasetemp())[1]).create()
         SparkSession._set_default_and_active_session(session)
         try:
             yield session
