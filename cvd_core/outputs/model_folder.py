@@ -1,4 +1,4 @@
-"""A trained model's folder: its index, its files, and the splits that it may be evaluated on.
+"""A trained model's folder: its index and its files.
 
 The folder holds no identifier and no person's row, and nothing in it is code. Each training puts
 its files in a subfolder of their own and then publishes the index that points to them, so a reader
@@ -9,57 +9,42 @@ import hashlib
 import io
 import json
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ValidationError
 
-from cvd_core import storage, tables
+from cvd_core import storage
 from cvd_core.catalogue import ModelKind
 from cvd_core.errors import InputError
 from cvd_core.outputs.freshness import MODEL_INDEX
-from cvd_core.outputs.provenance import (
-    FORMAT_VERSION,
-    fingerprint,
-    package_versions,
-    require_known_format,
+from cvd_core.outputs.model_index import (
+    CLINICAL_WIDTHS,
+    DROPOUT,
+    FUSION_WIDTHS,
+    Architecture,
+    ModelIndex,
 )
-from cvd_core.splits import EXTERNAL, INTERNAL, is_internal
-from cvd_core.study import Study
+from cvd_core.outputs.provenance import fingerprint, require_known_format
+from cvd_core.outputs.training_provenance import (  # noqa
+    CohortSplit,
+    Record,
+    describe_cohort,
+    describe_split,
+    may_evaluate,
+)
+from cvd_core.outputs.training_provenance import TrainingProvenance as Exposure  # noqa
+from cvd_core.outputs.training_provenance import learnt_from as exposures_to  # noqa
 
+HEAD = "head.safetensors"
 WEIGHTS = "weights.safetensors"
+"""The backbone's weights. In format version 1 it holds the head's as well."""
 MASKS = "masks.npy"
 MODEL_CARD = "model-card.md"
 LEARNING_CURVES = "learning-curves.csv"
 STORED_MASKS = 1000
 
-# The paper gives the number of layers but not their widths.
-CLINICAL_WIDTHS = (16, 16, 16, 16, 16)
-FUSION_WIDTHS = (128, 64, 64, 32)
-DROPOUT = 0.3
-
 _FILES_PREFIX = "files-"
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class Architecture(Record):
-    """The shape of a network. With no widths it is a logistic regression."""
-
-    backbone: Literal["densenet169", "densenet121", "densenet-tiny"] | None = None
-    image_size: int | None = None
-    risk_factors: tuple[str, ...] = ()
-    clinical_widths: tuple[int, ...] = ()
-    fusion_widths: tuple[int, ...] = ()
-    dropout: float = 0.0
-
-    @property
-    def dropout_units(self) -> int:
-        """The length of a mask: dropout follows every fusion layer but the first."""
-        return sum(self.fusion_widths[1:])
 
 
 def architecture_of(kind: ModelKind, backbone: str, image_size: int) -> Architecture:
@@ -75,49 +60,6 @@ def architecture_of(kind: ModelKind, backbone: str, image_size: int) -> Architec
 class Scale(Record):
     mean: float
     scale: float
-
-
-class CohortSplit(Record):
-    """How a cohort was divided, told without naming anyone."""
-
-    cohort: str
-    seed: int
-    internal_fraction: float
-    seeded: bool
-    """False if a manifest brought its own split."""
-    everyone: str
-    """One digest of all the cohort's people together."""
-    people: dict[str, str]
-    """The same for each split."""
-
-
-class Exposure(Record):
-    """Splits of a cohort that a model was trained or pretrained on."""
-
-    cohort: CohortSplit
-    splits: tuple[str, ...]
-
-
-class ModelIndex(Record):
-    format_version: int = FORMAT_VERSION
-    name: str
-    fingerprint: str
-    """Of the training rows and the settings."""
-    architecture: Architecture
-    normalisation: dict[str, Scale] = {}
-    """For the reader: the head applies it itself."""
-    backbone_fingerprint: str | None = None
-    preprocessing_version: int | None = None
-    seed: int = 0
-    trained_on: tuple[Exposure, ...] = ()
-    control_fraction: float = 1.0
-    """The share of controls kept. Adding its logarithm to a logit restores the prevalence."""
-    synthetic: bool = False
-    settings: dict[str, Any] = {}
-    counts: dict[str, int] = {}
-    packages: dict[str, str] = Field(default_factory=package_versions)
-    files: dict[str, str] = {}
-    """The SHA-256 of each file."""
 
 
 def read_index(folder: str) -> ModelIndex:
@@ -155,21 +97,21 @@ def read_file(folder: str, index: ModelIndex, name: str) -> bytes:
 
 def read_masks(folder: str, index: ModelIndex, passes: int) -> np.ndarray | None:
     """The first `passes` dropout masks, [passes, units], ready to multiply by; None without."""
-    if not index.architecture.dropout_units:
+    if not index.head.dropout_units:
         return None
     kept = np.load(io.BytesIO(read_file(folder, index, MASKS)), allow_pickle=False)
     if not 1 <= passes <= len(kept):
         raise InputError(f"passes must be from 1 to {len(kept)}, the masks that {folder} holds.")
-    return scale_masks(kept[:passes], index.architecture)
+    return scale_masks(kept[:passes], index.head)
 
 
-def draw_masks(architecture: Architecture, count: int, random: np.random.Generator) -> np.ndarray:
+def draw_masks(head: Any, count: int, random: np.random.Generator) -> np.ndarray:
     """Which units each of `count` sampled networks keeps."""
-    return random.random((count, architecture.dropout_units)) >= architecture.dropout
+    return random.random((count, head.dropout_units)) >= head.dropout
 
 
-def scale_masks(kept: np.ndarray, architecture: Architecture) -> np.ndarray:
-    return kept.astype(np.float32) / np.float32(1 - architecture.dropout)
+def scale_masks(kept: np.ndarray, head: Any) -> np.ndarray:
+    return kept.astype(np.float32) / np.float32(1 - head.dropout)
 
 
 def publish(
@@ -188,60 +130,3 @@ def publish(
         if storage.relative(earlier, folder).startswith(_FILES_PREFIX):
             storage.delete_folder(earlier)
     return index
-
-
-def describe_split(name: str, rows: pd.DataFrame, seed: int, fraction: float) -> CohortSplit:
-    """From the `person_id` and `split` columns of a cohort."""
-    people = rows[["person_id", "split"]].dropna().drop_duplicates().sort_values("person_id")
-    divided = people[people["split"] != EXTERNAL]
-    by_seed = is_internal(divided["person_id"], seed, fraction)
-    return CohortSplit(
-        cohort=name,
-        seed=seed,
-        internal_fraction=fraction,
-        seeded=bool((by_seed == (divided["split"] == INTERNAL)).all()),
-        everyone=fingerprint(people["person_id"].tolist()),
-        people={str(s): fingerprint(ids.tolist()) for s, ids in people.groupby("split").person_id},
-    )
-
-
-def describe_cohort(study: Study, name: str) -> CohortSplit:
-    rows = tables.read_table(study.layout.cohort(name), ["person_id", "split"]).to_pandas()
-    return describe_split(name, rows, study.seed, study.definitions.internal_fraction)
-
-
-def exposures_to(
-    index: ModelIndex, cohort: CohortSplit, *, brought: bool = False
-) -> list[Exposure]:
-    """What the model has learnt from this cohort, which is known by its name or by its people.
-
-    A development cohort may have been both renamed and refreshed. So unless the model was
-    `brought` from another study, one that it does not know is taken to be one that it does.
-    """
-    known = [
-        seen
-        for seen in index.trained_on
-        if seen.cohort.cohort == cohort.cohort or seen.cohort.everyone == cohort.everyone
-    ]
-    return known if known or brought or EXTERNAL in cohort.people else list(index.trained_on)
-
-
-def may_evaluate(
-    index: ModelIndex, cohort: CohortSplit, split: str, *, brought: bool = False
-) -> bool:
-    """Whether nobody in this split can have been used to train or pretrain the model."""
-    return all(
-        split not in seen.splits and split != EXTERNAL and _same_division(seen.cohort, cohort)
-        for seen in exposures_to(index, cohort, brought=brought)
-    )
-
-
-def _same_division(then: CohortSplit, now: CohortSplit) -> bool:
-    """Whether everyone who is held out now was held out then, or had not yet arrived.
-
-    It is enough that one of the two splits still has exactly the same people.
-    """
-    if then.people.items() & now.people.items():
-        return True
-    same_hash = (then.seed, then.internal_fraction) == (now.seed, now.internal_fraction)
-    return then.seeded and now.seeded and same_hash

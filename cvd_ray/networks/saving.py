@@ -13,8 +13,13 @@ import safetensors.numpy
 from cvd_core.errors import InputError
 from cvd_core.outputs import model_folder
 from cvd_core.outputs.model_folder import MASKS, STORED_MASKS, WEIGHTS, ModelIndex, Scale
+from cvd_ray import backbones
+from cvd_ray.backbones.interface import Backbone
 from cvd_ray.export import export_backbone, export_head
-from cvd_ray.networks.definition import Network, assign, backbone_variables, values_of
+from cvd_ray.networks import network
+from cvd_ray.networks.definition import Network, backbone_variables, values_of
+from cvd_ray.networks.head import Head
+from cvd_ray.networks.stored import read_head
 from cvd_ray.photographs.version import PREPROCESSING_VERSION
 
 
@@ -58,18 +63,20 @@ def save_network(
     return model_folder.publish(folder, index, files, documents(index))
 
 
-def load_network(folder: str) -> Network:
+def load_network(folder: str) -> network.Network:
+    """The model in `folder` as Keras layers, with its weights."""
     index = model_folder.read_index(folder)
-    network = Network(index.architecture, index.seed)
-    weights = safetensors.numpy.load(model_folder.read_file(folder, index, WEIGHTS))
-    assign(network.variables(), weights)
-    return network
+    head = network.HeadLayer(Head.of(index), read_head(folder, index))
+    return network.Network(load_backbone(folder) if index.backbone else None, head, index.target)
 
 
-def load_backbone(folder: str) -> keras.Model:
-    backbone = load_network(folder).backbone
-    if backbone is None:
+def load_backbone(folder: str) -> Backbone:
+    """The backbone of the model in `folder`, with its weights."""
+    index = model_folder.read_index(folder)
+    if index.backbone is None:
         raise InputError(f"The model in {folder} does not read photographs.")
+    backbone = backbones.build(index.backbone, index.seed)
+    backbone.assign(safetensors.numpy.load(model_folder.read_file(folder, index, WEIGHTS)))
     return backbone
 
 
