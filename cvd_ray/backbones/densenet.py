@@ -113,7 +113,7 @@ class DenseNet(Backbone):
         for norm in self.batch_norms():
             norm.momentum = 0.0
         self.model(pixels, training=True)
-        moments = [(norm.moving_mean, norm.moving_variance) for norm in self.batch_norms()]
+        moments = [(n.moving_mean.value, n.moving_variance.value) for n in self.batch_norms()]
         return ops.concatenate([ops.stack(pair) for pair in moments], axis=1)
 
     def autoencoder(self, seed: int) -> Autoencoder:

@@ -7,9 +7,9 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -41,6 +41,11 @@ class WeightFile:
         """The backbone that cvd saved these weights from, if it did."""
         saved = self.metadata.get(SPEC_KEY)
         return BackboneSpec.model_validate_json(saved) if saved else None
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """The weights that are values of `names`, under its keys."""
+        shapes = {new: self.shapes[old] for new, old in names.items()}
+        return replace(self, shapes=shapes, read=lambda name: self.read(names[name]))
 
     def beside(self, name: str) -> dict[str, Any]:
         """A JSON file of the same repository or folder; empty if there is none."""
