@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,13 +13,27 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from cvd_core import progress
+from cvd_core.cores import usable_cores
 from cvd_core.errors import CvdError, InputError
 from cvd_core.privacy import keep_libraries_offline
+from cvd_ray import cleanup, ray_internals
 from cvd_ray.environment import cluster_address
 
 _CONNECT_SECONDS = 10
 # Ray keeps sockets about 65 characters below its folder, and a socket's path may have 103.
-_LONGEST_TEMP_FOLDER = 20
+_LONGEST_TEMP_FOLDER = 18
+_private_nodes: set[str] = set()
+
+
+def is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def is_private() -> bool:
+    """Return whether the Ray in use, or the one that would start, is cvd's own on this machine."""
+    if is_connected():
+        return sys.modules["ray"].get_runtime_context().get_node_id() in _private_nodes
+    return not cluster_address()
 
 
 def connect() -> None:
@@ -70,26 +85,25 @@ def _knock(address: str) -> None:
 
 
 def _start_local() -> None:
-    import joblib
     import ray
-    from ray._private import ray_constants
 
-    # The variable that `prepare_environment` sets comes too late if the caller imported Ray first.
-    ray_constants.ENABLE_RAY_CLUSTER = False
     short_enough = len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER
     scratch = tempfile.mkdtemp(prefix="cvd-", dir=None if short_enough else "/tmp")
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    atexit.register(cleanup.watch(scratch).communicate)
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    home = _private_home(Path(scratch, "home"))
     # Workers inherit these. A killed one leaves its temporary files, which hold people's data.
-    with _variables(HOME=_private_home(Path(scratch, "home")), TMPDIR=scratch):
-        ray.init(
-            "local",
+    with _variables(HOME=home, TMPDIR=scratch, **cleanup.marking(scratch)):
+        ray_internals.start_on_loopback(
+            # Ray opens its own folder to everyone, so that folder lies inside a private one.
+            os.path.join(scratch, "r"),
             # Ray would count every core of a shared node, whatever Slurm or taskset has allotted.
-            num_cpus=joblib.cpu_count(),
+            num_cpus=usable_cores(),
             include_dashboard=False,
             log_to_driver=False,
-            _temp_dir=scratch,
         )
+    _private_nodes.add(ray.get_runtime_context().get_node_id())
     atexit.register(ray.shutdown)
 
 

@@ -1,32 +1,38 @@
 """What Ray has to work with, and how long a stage waits for it."""
 
 import shutil
-import sys
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from cvd_core.cores import usable_cores
 from cvd_core.errors import InputError
-from cvd_ray.cluster import connect
-from cvd_ray.environment import cluster_address
+from cvd_ray.cluster import connect, is_private
 
 Found = TypeVar("Found")
 
 PATIENCE_SECONDS = 40
+# Starting Ray and its workers takes about ten seconds, a large share of any shorter job.
+SMALL_JOB_SECONDS = 90
+
+
+def stays_in_process(core_seconds: float, *, runs_a_backbone: bool) -> bool:
+    """Return whether a job of about this much work is done sooner without Ray.
+
+    A backbone goes to a cluster or a GPU whenever there is one: the driver's CPU may lack the
+    precision that was chosen for the workers.
+    """
+    return core_seconds <= SMALL_JOB_SECONDS and (only_local_cpus() or not runs_a_backbone)
 
 
 def only_local_cpus() -> bool:
-    """Whether Ray is not running, and if started would bring nothing but this machine's cores."""
-    running = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    has_gpu = any(map(shutil.which, ("nvidia-smi", "rocm-smi")))
-    return not (running or cluster_address() or has_gpu)
+    """Return whether Ray would bring nothing but this machine's cores."""
+    return is_private() and not any(map(shutil.which, ("nvidia-smi", "rocm-smi")))
 
 
 def local_cpus(workers: int | None) -> int:
-    """How many of this process's allotted cores to use, given `[scoring] workers`."""
-    import joblib
-
-    return min(joblib.cpu_count(), workers or sys.maxsize)
+    """Return how many of this process's allotted cores to use, given `[scoring] workers`."""
+    return min(usable_cores(), workers or usable_cores())
 
 
 def total(resource: str) -> int:

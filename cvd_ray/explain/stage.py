@@ -135,7 +135,7 @@ def _features(study: Study, cohort: str, model: Model, rows: pa.Table) -> np.nda
         return np.empty((len(rows), 0), np.float32)
     store = feature_store(study.layout, cohort)
     encoded = encode_photographs(rows, [model.encoder], store, study.scoring)
-    if not pc.all(pc.equal(encoded.outcomes["status"], "ok")).as_py():
+    if not pc.all(pc.equal(encoded.grading(model.encoder)["status"], "ok")).as_py():
         raise StorageError(f"Photographs of {cohort} that were scored can no longer be read.")
     positions, features = map(np.concatenate, zip(*encoded.batches(model.encoder), strict=True))
     return features[np.argsort(positions)]

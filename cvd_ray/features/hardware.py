@@ -1,9 +1,8 @@
-"""Which runtime and precisions the machines that will score can offer."""
+"""Which runtime and precisions the machines that will encode can offer."""
 
-from cvd_core import progress
-from cvd_core.errors import InputError
 from cvd_ray import resources
-from cvd_ray.scoring.runtime import cpu_has_bfloat16
+from cvd_ray.gpus import gpu_precisions
+from cvd_ray.runtime import cpu_has_bfloat16
 
 
 def choose_runtime(wanted: str) -> str:
@@ -12,10 +11,19 @@ def choose_runtime(wanted: str) -> str:
     return "tensorflow" if _gpu_precisions() else "openvino"
 
 
-def gains_from_bfloat16(runtime: str) -> bool:
-    """Whether the hardware that would run the backbone has it, on every node."""
+def faster_precision(runtime: str) -> str | None:
+    """Return the 16-bit type of the hardware that would run the backbone, if it has one."""
     if runtime == "tensorflow":
-        return "bfloat16" in _gpu_precisions()
+        native = _gpu_precisions()
+        return next((name for name in ("bfloat16", "float16") if name in native), None)
+    return "bfloat16" if _every_cpu_has_bfloat16() else None
+
+
+def _gpu_precisions() -> list[str]:
+    return [] if resources.only_local_cpus() else gpu_precisions()
+
+
+def _every_cpu_has_bfloat16() -> bool:
     if resources.only_local_cpus():
         return cpu_has_bfloat16()
     import ray
@@ -31,30 +39,3 @@ def gains_from_bfloat16(runtime: str) -> bool:
         if node["Alive"] and node["Resources"].get("CPU")
     ]
     return all(ray.get(asked))
-
-
-def _probe_gpu() -> list[str]:
-    from cvd_ray.features.keras_runtime import gpu_precisions
-
-    return gpu_precisions()
-
-
-def _gpu_precisions() -> list[str]:
-    """Ray counts a GPU even where TensorFlow was installed without the libraries to use it."""
-    if resources.only_local_cpus():
-        return []
-    import ray
-
-    # Asked before a new cluster's workers have joined, this would pin the CPUs for good.
-    resources.require_cpus(None)
-    if not resources.total("GPU"):
-        return []
-    if not resources.wait_for(lambda: resources.free("GPU")):
-        raise InputError(
-            "Other work holds every GPU of the Ray cluster. To score on its CPUs, set "
-            'runtime = "openvino" under [scoring].'
-        )
-    precisions = ray.get(ray.remote(num_cpus=0, num_gpus=1)(_probe_gpu).remote())
-    if not precisions:
-        progress.say("TensorFlow cannot use the cluster's GPUs, so the CPUs will score.")
-    return precisions

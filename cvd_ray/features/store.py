@@ -1,137 +1,188 @@
-"""The feature store: immutable Parquet parts, in one folder for each encoder.
+"""Finding photographs in the feature store, and reading what it holds of them."""
 
-A row is found by its photograph's `image_id` and `stamp` (size, and modification time or ETag).
-Parts are published whole, and a key that occurs twice is read once, so a run may die at any moment.
-"""
-
+import io
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
-from functools import partial
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from cvd_core import storage
-from cvd_core.outputs.model_folder import ModelIndex, files_folder
-from cvd_core.outputs.provenance import fingerprint
-from cvd_ray.features.reading import read_ahead
+from cvd_core.errors import StorageError
+from cvd_core.outputs import feature_store
+from cvd_core.outputs.feature_store import KEY, READERS, Parts, crop_location, locations_below
+from cvd_ray.features.encoders import Cropper, Encoder
+from cvd_ray.features.reading import SHARE_IT, patiently
 from cvd_ray.photographs.quality import Quality
 from cvd_ray.photographs.version import CROPS_VERSION
+from cvd_ray.threads import map_on_threads
 
-QUALITY_COLUMNS = [field.name for field in fields(Quality)]
-KEY = ["image_id", "stamp"]
-OUTCOME = pa.schema(
+GRADING = pa.schema(
     dict.fromkeys(["status", "reason", "content_hash"], pa.string())
-    | dict.fromkeys(QUALITY_COLUMNS, pa.float32())
+    | {field.name: pa.float32() for field in fields(Quality)}
 )
 """What became of a photograph, whichever model reads it."""
 
+PARTITION_ROWS = 4096
+_OWN = "store:"
+_FAULT = f"{_OWN}fault"
+
 
 @dataclass(frozen=True)
-class Encoder:
-    """A backbone, and how it is run."""
+class Encoded:
+    """Where the store holds each of some photographs. Nothing is read until it is asked for."""
 
-    folder: str
-    """Holds backbone.xml and backbone.bin."""
-    fingerprint: str
-    image_size: int
-    precision: str = "float32"
-    runtime: str = "auto"
-    model: str | None = None
-    """A model folder with the same backbone, without which TensorFlow cannot run it."""
+    store: str
+    places: pa.Table
+    """`image_id`, why the file is unreadable if it is, and a part and row for each encoder."""
 
     @classmethod
-    def of(cls, model: str, index: ModelIndex) -> Self:
-        size = index.architecture.image_size
-        if not (index.backbone_fingerprint and size):
-            raise ValueError("This model does not read photographs.")
-        return cls(files_folder(model, index), index.backbone_fingerprint, size, model=model)
+    def of(
+        cls, store: str, image_ids: pa.ChunkedArray, faults: pa.Array, found: dict[str, pa.Table]
+    ) -> Self:
+        """`found` has what `locate` gave for each encoder's name."""
+        columns = {"image_id": image_ids, _FAULT: faults}
+        for name, places in found.items():
+            if pc.any(pc.and_(faults.is_null(), places["part"].is_null())).as_py():
+                raise _gone(store)
+            columns |= {f"{_OWN}{name}:{key}": places[key] for key in ("part", "row")}
+        return cls(store, pa.table(columns))
+
+    def partitions(self, rows: pa.Table, size: int = PARTITION_ROWS) -> Iterator[pa.Table]:
+        """Yield `rows`, one a photograph, in pieces that carry their places.
+
+        `Encoded(store, piece)` reads a piece anywhere. They come in order of `image_id`, as the
+        store is filled, so that each needs few parts.
+        """
+        for name in self.places.column_names[1:]:
+            rows = rows.append_column(name, self.places[name])
+        rows = rows.combine_chunks()
+        order = pc.sort_indices(self.places["image_id"])
+        for start in range(0, len(rows), size):
+            yield _without_dictionaries(rows.take(order[start : start + size]))
 
     @property
-    def name(self) -> str:
-        """Equal for encoders whose features can stand in for each other."""
-        # The runtimes agree in float32, but round bfloat16 in different places.
-        rounding = self.precision + ("" if self.precision == "float32" else f"-{self.runtime}")
-        return f"{self.fingerprint}-{CROPS_VERSION}-{rounding}"
+    def outcomes(self) -> pa.Table:
+        return self._read(self.places.column_names[-1].split(":")[1])
+
+    def read(self, encoder: Encoder) -> tuple[pa.Table, np.ndarray]:
+        """Return each photograph's grading, and the features [n, width] of those that are `ok`."""
+        rows = self._read(encoder.name, pa.field("features", pa.list_(pa.float32())))
+        graded = pc.sum(pc.equal(rows["status"], "ok"), min_count=0).as_py()
+        values = pc.list_flatten(rows["features"]).to_numpy()
+        return rows.select(GRADING.names), values.reshape(graded, -1 if graded else 0)
+
+    def grading(self, encoder: Encoder | Cropper) -> pa.Table:
+        """Return each photograph's status, reason, content hash and quality."""
+        return self._read(encoder.name)
+
+    def batches(self, encoder: Encoder) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the numbers and features of the `ok` photographs, a few thousand at a time."""
+        for piece in self.partitions(pa.table({"number": np.arange(len(self.places))})):
+            grading, features = replace(self, places=piece).read(encoder)
+            if len(features):
+                yield piece["number"].filter(pc.equal(grading["status"], "ok")).to_numpy(), features
+
+    def crop_locations(self, cropper: Cropper) -> list[str | None]:
+        """Return what to give `read_crop` for each photograph; None unless it is `ok`."""
+        folder, grading = storage.join(self.store, cropper.name), self.grading(cropper)
+        return [
+            crop_location(folder, row["content_hash"]) if row["status"] == "ok" else None
+            for row in grading.select(["status", "content_hash"]).to_pylist()
+        ]
+
+    def _read(self, name: str, *further: pa.Field) -> pa.Table:
+        schema, faults = pa.schema([*GRADING, *further]), self.places[_FAULT]
+        wanted = pa.table(
+            {key: self.places[f"{_OWN}{name}:{key}"] for key in ("part", "row")}
+            | {"number": np.arange(len(faults))}
+        ).filter(faults.is_null())
+        groups = wanted.group_by("part", use_threads=False).aggregate(
+            [("row", "list"), ("number", "list")]
+        )
+
+        def read(group: int) -> pa.Table:
+            location = storage.join(self.store, name, groups["part"][group].as_py())
+            try:
+                part = patiently(lambda: feature_store.read_part(location, schema.names))
+            except FileNotFoundError:
+                raise _gone(self.store) from None
+            return part.take(groups["row_list"][group].values).cast(schema)
+
+        threads = READERS if storage.is_s3(self.store) else 1
+        pieces = map_on_threads(read, range(len(groups)), threads=threads)
+        found = pa.concat_tables([schema.empty_table(), *pieces])
+        positions = np.full(len(faults), -1)
+        positions[pc.list_flatten(groups["number_list"]).to_numpy()] = np.arange(len(found))
+        rows = found.take(pa.array(positions, mask=positions < 0))
+        rows = rows.set_column(0, "status", rows["status"].fill_null("unreadable"))
+        return rows.set_column(1, "reason", pc.coalesce(faults, rows["reason"]))
 
 
-def write_part(folder: str, rows: pa.Table) -> None:
-    # Named for its keys, so that work done twice leaves one part.
-    name = fingerprint(rows.select(KEY).to_pydict())
-    with storage.publishing(storage.join(folder, f"{name}.parquet")) as draft:
-        pq.write_table(rows, draft, compression="none", use_dictionary=False)
+def _without_dictionaries(rows: pa.Table) -> pa.Table:
+    """A piece of a dictionary column would carry the whole dictionary to its worker."""
+    plain = [
+        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
+        for field in rows.schema
+    ]
+    return rows.cast(pa.schema(plain))
 
 
-def _part_locations(folder: str) -> list[str]:
-    return [f.location for f in storage.list_files(folder) if f.location.endswith(".parquet")]
+def _gone(store: str) -> StorageError:
+    return StorageError(
+        f"Features in {store} were deleted during the run, or a Ray worker cannot see the folder. "
+        f"Run it again. {SHARE_IT}"
+    )
 
 
-def _read_part(location: str, columns: list[str] | None = None) -> pa.Table:
-    with storage.open_input(location) as file:
-        return pq.ParquetFile(file).read(columns, use_threads=False)
+def read_crop(location: str) -> np.ndarray:
+    """Return a stored crop: uint8 RGB [size, size, 3]."""
+    return np.load(io.BytesIO(patiently(lambda: storage.read_bytes(location))), allow_pickle=False)
 
 
-def _read_if_sound(location: str, columns: list[str]) -> pa.Table | None:
-    try:
-        return _read_part(location, columns)
-    except pa.ArrowInvalid:  # cut short while out/ was being copied, say; it will be made again
-        storage.delete(location)
-        return None
+def locate(store: str, encoder: Encoder | Cropper, files: pa.Table) -> pa.Table:
+    """Return the `part` and `row` of each file as it now is; null if it is not stored.
+
+    Rows of files that have since changed are deleted.
+    """
+    folder = storage.join(store, encoder.name)
+    if isinstance(encoder, Cropper):
+        _forget_lost_crops(folder)
+    parts = Parts(folder, KEY)
+    positions = pc.index_in(_keys(files), _keys(parts.rows))
+    if _remove_superseded(parts, files, positions):
+        parts = Parts(folder, KEY)
+        positions = pc.index_in(_keys(files), _keys(parts.rows))
+    absent, at = positions.is_null().to_numpy(), positions.fill_null(0).to_numpy()
+    numbers = np.searchsorted(parts.starts, at, side="right") - 1
+    names = pa.array(map(storage.name, parts.locations), pa.string())
+    part = pa.DictionaryArray.from_arrays(pa.array(numbers, pa.int32(), mask=absent), names)
+    return pa.table({"part": part, "row": pa.array(at - parts.starts[numbers], pa.int32())})
 
 
-class Parts:
-    """Some small columns of every part below a folder. The features stay on disk."""
+def _remove_superseded(parts: Parts, files: pa.Table, positions: pa.ChunkedArray) -> bool:
+    new_or_changed = files["image_id"].filter(
+        pc.and_(positions.is_null(), files["stamp"].is_valid())
+    )
+    return parts.remove(pc.is_in(parts.rows["image_id"], new_or_changed))
 
-    def __init__(self, folder: str, columns: list[str]) -> None:
-        listed = _part_locations(folder)
-        read = read_ahead(partial(_read_if_sound, columns=columns), listed, depth=8)
-        found = {place: rows for place, rows in zip(listed, read, strict=True) if rows is not None}
-        self.locations = list(found)
-        self._starts = np.cumsum([0, *map(len, found.values())])
-        schema = pa.unify_schemas([pa.schema(dict.fromkeys(KEY, pa.string())), OUTCOME])
-        empty = schema.empty_table().select(columns)
-        self.rows = pa.concat_tables([empty, *found.values()])
 
-    def _slices(self, values: np.ndarray) -> list[tuple[str, np.ndarray]]:
-        return list(zip(self.locations, np.split(values, self._starts[1:-1]), strict=False))
-
-    def find(self, photographs: pa.Table) -> pa.ChunkedArray:
-        """Each photograph's position in `rows`; null if it is not stored as it now is."""
-        return pc.index_in(_keys(photographs), _keys(self.rows))
-
-    def remove(self, unwanted: np.ndarray) -> None:
-        """Delete the rows that this mask marks. The object is outdated afterwards."""
-        for location, gone in self._slices(unwanted):
-            if gone.any():
-                if not gone.all():
-                    write_part(storage.parent(location), _read_part(location).filter(~gone))
-                storage.delete(location)
-
-    def features(self, positions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Part by part: indices into `positions`, and their features. -1 asks for nothing."""
-        asked = np.flatnonzero(positions >= 0)
-        asker = np.full(len(self.rows), -1)
-        asker[positions[asked]] = asked
-        needed = [(place, rows) for place, rows in self._slices(asker) if (rows >= 0).any()]
-        parts = read_ahead(lambda part: _read_part(part[0], ["features"]), needed, depth=8)
-        for (_, rows), part in zip(needed, parts, strict=True):
-            values = pc.list_flatten(part["features"].filter(rows >= 0)).to_numpy()
-            yield rows[rows >= 0], values.reshape((rows >= 0).sum(), -1)
+def _forget_lost_crops(folder: str) -> None:
+    parts = Parts(folder, ["status", "content_hash"])
+    names = (storage.name(file).removesuffix(".npy") for file in locations_below(folder, ".npy"))
+    lost = pc.invert(pc.is_in(parts.rows["content_hash"], pa.array(names, pa.string())))
+    parts.remove(pc.and_(lost, pc.equal(parts.rows["status"], "ok")))
 
 
 def _keys(rows: pa.Table) -> pa.ChunkedArray:
     return pc.binary_join_element_wise(rows["stamp"], rows["image_id"], "/")
 
 
-def keep_only(store: str, image_ids: pa.ChunkedArray) -> None:
-    """Delete features of other photographs, such as a withdrawn person's, and of old crops."""
-    storage.discard_unfinished(store)
+def forget_old_crops(store: str) -> None:
+    """Delete what releases that decode or crop differently have stored."""
     _delete_encoders(store, lambda name: f"-{CROPS_VERSION}-" not in name)
-    parts = Parts(store, ["image_id"])
-    parts.remove(pc.invert(pc.is_in(parts.rows["image_id"], image_ids)).to_numpy())
 
 
 def forget_backbones(stores: str, fingerprints: set[str]) -> None:
@@ -141,15 +192,6 @@ def forget_backbones(stores: str, fingerprints: set[str]) -> None:
 
 
 def _delete_encoders(below: str, is_unwanted: Callable[[str], bool]) -> None:
-    for folder in set(map(storage.parent, _part_locations(below))):
+    for folder in set(map(storage.parent, locations_below(below, ".parquet"))):
         if is_unwanted(storage.name(folder)):
             storage.delete_folder(folder)
-
-
-def remove_superseded(folder: str, photographs: pa.Table) -> np.ndarray:
-    """Delete the rows of files that have since changed. Returns which photographs are stored."""
-    parts = Parts(folder, KEY)
-    present = photographs.filter(photographs["stamp"].is_valid())
-    same_name = pc.is_in(parts.rows["image_id"], present["image_id"])
-    parts.remove(pc.and_not(same_name, pc.is_in(_keys(parts.rows), _keys(present))).to_numpy())
-    return parts.find(photographs).is_valid().to_numpy()

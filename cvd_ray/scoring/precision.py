@@ -120,7 +120,7 @@ def _choose(
     runtime = hardware.choose_runtime(settings.runtime)
     if settings.precision == "bfloat16":
         return {m.identity: Pin(asked=asked, precision="bfloat16", runtime=runtime) for m in models}
-    if not hardware.gains_from_bfloat16(runtime):
+    if hardware.faster_precision(runtime) != "bfloat16":
         return {model.identity: Pin(asked=asked, precision="float32") for model in models}
     if 0 < len(rows) < FEWEST_TRIED:
         untried = Pin(asked=asked, precision="float32", photographs=len(rows))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from cvd_core import risk_equations
 from cvd_core.prior_correction import prior_corrected
 from cvd_core.tables import SCORES
-from cvd_ray.features.store import OUTCOME
+from cvd_ray.features.store import GRADING as OUTCOME
 from cvd_ray.scoring.inputs import risk_factor_matrix
 from cvd_ray.scoring.models import Model
 from cvd_ray.scoring.runtime import Summary

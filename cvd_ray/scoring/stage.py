@@ -14,13 +14,13 @@ from cvd_core.catalogue import MODELS
 from cvd_core.errors import InputError
 from cvd_core.inputs import manifests
 from cvd_core.outputs import freshness
+from cvd_core.outputs.feature_store import keep_only
 from cvd_core.outputs.layout import Layout
 from cvd_core.outputs.provenance import Provenance, fingerprint
 from cvd_core.settings.scoring import ScoringSettings
 from cvd_core.study import Study
 from cvd_ray.features.encoding import Encoded, encode_photographs
 from cvd_ray.features.reading import patiently
-from cvd_ray.features.store import keep_only
 from cvd_ray.scoring import precision, rows
 from cvd_ray.scoring.models import Model, apply_heads, open_model
 from cvd_ray.scoring.rows import Scored
@@ -134,7 +134,7 @@ def _score(
     counts = {}
     with tables.publishing_table(location, schema, provenance) as writer:
         for result in results:
-            table = rows.as_table(result, cohort_rows, encoded and encoded.outcomes)
+            table = rows.as_table(result, cohort_rows, encoded and encoded.grading(encoders[0]))
             counts[result.name] = _tally(table["status"])
             writer.write(pa.table(table.columns + [cohort_rows[c] for c in carried], schema.names))
         writer.provenance = provenance.with_facts(
@@ -145,7 +145,7 @@ def _score(
     for name, count in counts.items():
         progress.say(f"  {name}: " + ", ".join(f"{n:,} {status}" for status, n in count.items()))
     if encoded:
-        _tell_of_rejections(encoded.outcomes, cohort_rows["label"])
+        _tell_of_rejections(encoded.grading(encoders[0]), cohort_rows["label"])
 
 
 def _tally(values: pa.ChunkedArray) -> dict[str, int]:
