@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from cvd_core.clinical.equations import EQUATIONS
 from cvd_core.splits import DEVELOPMENT, INTERNAL
 
 PHOTOGRAPH = "photograph"
@@ -66,10 +67,6 @@ class ModelSpec:
         return kinds.get(self.target, "value")
 
 
-def equation_spec(name: str, paper_number: int | None = None) -> ModelSpec:
-    return ModelSpec(name, "equation", target=INCIDENT, trained_on=(), paper_number=paper_number)
-
-
 _ALL_INPUTS = (PHOTOGRAPH, *RISK_FACTORS)
 _NONINVASIVE = (PHOTOGRAPH, "sex", "age", "sbp_mmhg", "diabetes", "hypertension")
 _EVERYONE = (DEVELOPMENT, INTERNAL)
@@ -89,15 +86,18 @@ BUILT_IN_MODELS = {
             paper_number=4,
         ),
         ModelSpec("multimodal", inputs=_ALL_INPUTS, paper_number=5),
-        equation_spec("pce", 6),
         ModelSpec("clinical_all", inputs=RISK_FACTORS, trained_on=_EVERYONE, paper_number=7),
         ModelSpec("multimodal_all", inputs=_ALL_INPUTS, trained_on=_EVERYONE, paper_number=8),
         ModelSpec("noninvasive_all", inputs=_NONINVASIVE, trained_on=_EVERYONE, paper_number=9),
-        equation_spec("score2"),
-        equation_spec("framingham"),
+        *(
+            ModelSpec(name, "equation", target=INCIDENT, trained_on=(), paper_number=e.paper_number)
+            for name, e in EQUATIONS.items()
+        ),
     )
 }
-DEFAULT_MODELS = tuple(BUILT_IN_MODELS)
+DEFAULT_MODELS = [
+    name for name in BUILT_IN_MODELS if name not in EQUATIONS or EQUATIONS[name].by_default
+]
 """Those of a study that names none."""
 CONFIDENT_SUBSETS = {"multimodal_all": 10, "noninvasive_all": 11}
 """The paper numbers the confident subsets of two models as models of their own."""

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
@@ -17,24 +16,33 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from cvd_core import storage
+from cvd_core.clinical.variables import variables_of
 from cvd_core.errors import InputError
+from cvd_core.leakage import Leakage
 from cvd_core.model_specs import completed, named_specs
 from cvd_core.models import BUILT_IN_MODELS, DEFAULT_MODELS, ModelSpec
 from cvd_core.outputs.layout import Layout
 from cvd_core.settings import analysis, definitions
 from cvd_core.settings.analysis import AnalysisSettings
-from cvd_core.settings.base import Location, Locations, Section, as_list, without_repeats
+from cvd_core.settings.base import (
+    Location,
+    Locations,
+    Section,
+    as_list,
+    without_repeats,
+)
 from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.settings.definitions import Definitions
 from cvd_core.settings.explanations import ExplanationSettings
 from cvd_core.settings.models import ModelSettings
 from cvd_core.settings.report import ReportSettings
 from cvd_core.settings.scoring import ScoringSettings
+from cvd_core.settings.toml_file import read_toml
 from cvd_core.settings.training import TrainingSettings
+from cvd_core.settings.variables import COLUMN_NAME, Variables
 
 _PAPER = {"definitions": definitions.PAPER, "analysis": analysis.PAPER}
 _FOLDER_NAME = re.compile(r"\w[\w .-]*")
-_TABLE_NAME = re.compile(r"\.(csv|tsv|tab|parquet|pq|xlsx?)(\.gz)?$", re.IGNORECASE)
 
 
 class Study(Section):
@@ -65,6 +73,7 @@ class Study(Section):
     synthetic: bool = Field(False, description="Marks every result as from synthetic data.")
     cohorts: dict[str, CohortSettings] = Field(min_length=1)
     definitions: Definitions = Field(default_factory=Definitions)
+    variables: Variables = {}
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     scoring: ScoringSettings = Field(default_factory=ScoringSettings)
     analysis: AnalysisSettings = Field(default_factory=AnalysisSettings)
@@ -96,10 +105,16 @@ class Study(Section):
     @property
     def model_specs(self) -> dict[str, ModelSpec]:
         """Every model that the study asks for, with the members, baselines and twins they need."""
-        given = (
-            dict.fromkeys(DEFAULT_MODELS, ModelSettings()) if self.models is None else self.models
-        )
-        return completed(named_specs(given, self.outcomes), self.brought_models)
+        if self.models is not None:
+            return completed(named_specs(self.models, self.outcomes), self.brought_models)
+        defaults = named_specs(dict.fromkeys(DEFAULT_MODELS, ModelSettings()), self.outcomes)
+        fair = {name: self._leakage.removed_from(spec) for name, spec in defaults.items()}
+        return completed(fair, self.brought_models)
+
+    @property
+    def _leakage(self) -> Leakage:
+        formats = {self.cohorts[name].format for name in self.development_cohorts}
+        return Leakage(self.outcomes, self.definitions, coded=bool(formats & {"tables", "omop"}))
 
     @property
     def wanted_models(self) -> list[str]:
@@ -117,7 +132,8 @@ class Study(Section):
     @property
     def input_definitions(self) -> list[str]:
         """The definitions that models take as inputs. The cohort gives each a column."""
-        return []
+        variables, defined = variables_of(self.variables), self.definitions.names
+        return [name for name in self.input_columns if name in defined and name not in variables]
 
     @model_validator(mode="before")
     @classmethod
@@ -146,6 +162,23 @@ class Study(Section):
         if tables and len({name.casefold() for name in tables}) < len(tables):
             raise ValueError("Two names differ only in letter case.")
         return tables
+
+    @model_validator(mode="after")
+    def _outcomes_are_defined(self) -> Self:
+        reads_records = any(cohort.format != "manifest" for cohort in self.cohorts.values())
+        for name in self.outcomes:
+            if not COLUMN_NAME.fullmatch(name):
+                raise ValueError(f"outcomes: write '{name}' in lower-case letters, digits and '_'.")
+        self.definitions.check_uses(
+            self.outcomes, self.input_definitions, reads_records=reads_records
+        )
+        return self
+
+    @model_validator(mode="after")
+    def _no_input_leaks(self) -> Self:
+        for spec in self.model_specs.values():
+            self._leakage.check(spec)
+        return self
 
     @model_validator(mode="after")
     def _brought_models_are_distinct(self) -> Self:
@@ -191,19 +224,10 @@ def _describe(problem: ErrorDetails) -> str:
 def load_study(path: str | os.PathLike[str]) -> Study:
     """Read a study file, local or on S3. Raises InputError with all of its problems."""
     location = storage.resolve(path)
+    given = read_toml(location)
     try:
-        given = tomllib.loads(storage.read_bytes(location).decode("utf-8-sig"))
         context = {"folder": storage.parent(location), "homes": _homes_of_keys()}
         return Study.model_validate(given, context=context)
-    except FileNotFoundError:
-        raise InputError(f"There is no study file at {location}. `cvd init` writes one.") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        if _TABLE_NAME.search(location):
-            raise InputError(
-                f"{location} is a table, not a study file. Give a table of scores to "
-                "`cvd analyze --scores`, and a manifest to `cvd score --manifest`."
-            ) from None
-        raise InputError(f"{location} is not valid UTF-8 TOML: {error}") from None
     except ValidationError as error:
         problems = "".join(f"\n  {_describe(problem)}" for problem in error.errors())
         raise InputError(f"{location} has problems:{problems}") from None

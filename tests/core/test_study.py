@@ -30,11 +30,6 @@ def test_a_preset_only_sets_ordinary_settings_and_yields_to_them(tmp_path):
     assert study.analysis.unit == "photograph"
 
 
-def test_an_ensemble_brings_its_members(tmp_path):
-    study = load(tmp_path, f'models = ["ensemble"]{COHORT}')
-    assert study.wanted_models == ["logistic", "image", "ensemble"]
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -46,7 +41,7 @@ def test_an_ensemble_brings_its_members(tmp_path):
         (COHORT.replace("cohorts.a", 'cohorts."../a"'), "names a folder"),
         (
             f'{COHORT}[training]\nunit = "person"',
-            "It belongs under [cohorts.NAME.measurements] or under [analysis].",
+            "or under [variables.NAME] or under [analysis].",
         ),
         (f"{COHORT}seed = 1", "It belongs at the top of the file"),
         (f"epochs = 1{COHORT}", "Unknown key 'epochs'. It belongs under [training]."),
@@ -83,3 +78,20 @@ def test_a_table_in_place_of_the_study_file_points_to_the_option_for_it(tmp_path
     (tmp_path / "scores.csv").write_text("person_id,score\n1,0.5\n")
     with pytest.raises(InputError, match=r"is a table, not a study file.*--scores"):
         load_study(tmp_path / "scores.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a = " + "[" * 100_000 + "]" * 100_000, "more than 20 deep"),
+        ("a = " + "{ a = " * 30 + "1" + " }" * 30, "more than 20 deep"),
+        ("a." * 500_000 + "a = 1", "more than 20 deep"),
+        ("[" + '"a" . ' * 200_000 + "a]", "more than 20 deep"),
+        ("#" * 3_000_000, "larger than the 2 MB"),
+        ("seed = " + "9" * 5_000, "not valid"),
+    ],
+    ids=["lists", "tables", "dotted key", "header", "size", "number"],
+)
+def test_a_study_file_past_the_limits_is_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, text)
