@@ -1,65 +1,59 @@
-"""News for the person who is waiting: a live bar on a terminal, plain lines in a log."""
+"""Progress for the person who is waiting: a live line on a terminal, plain lines in a log."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from threading import Event, Thread
 
 from rich.console import Console
-from rich.live import Live
-from rich.spinner import Spinner
+from rich.progress import Progress, ProgressColumn, SpinnerColumn
+from rich.progress import Task as Counts
 from rich.text import Text
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _SECONDS_BETWEEN_LINES = 20
+_SECONDS_OF_RATE = 600
 
 
 def say(message: str) -> None:
     console.print(message)
 
 
-def _clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
+def _clock(seconds: float | None) -> timedelta:
+    return timedelta(seconds=round(seconds or 0))
+
+
+class _Status(ProgressColumn):
+    def render(self, task: Counts) -> Text:
+        if not task.total:
+            return Text(f"{task.description} ({_clock(task.elapsed)})")
+        line = f"{task.description}: {task.completed:,.0f} of {task.total:,.0f}"
+        if task.speed:
+            line += f", {task.speed:,.1f} a second, {_clock(task.time_remaining)} left"
+        return Text(line)
 
 
 class Task:
-    """One piece of long work. `description` and `total` may be changed as it goes."""
+    """One piece of long work."""
 
-    def __init__(self, description: str, total: int | None) -> None:
-        self.description, self.total, self.done = description, total, 0
-        self._started = time.monotonic()
-        self._first: tuple[float, int] | None = None
+    def __init__(self, display: Progress, description: str, total: int | None) -> None:
+        self._display, self._id = display, display.add_task(description, total=total)
+        self.done = 0
 
     def advance(self, count: int = 1) -> None:
         self.done += count
-        # The rate is counted from the first result, so that start-up does not distort it.
-        self._first = self._first or (time.monotonic(), self.done)
-
-    @property
-    def elapsed(self) -> str:
-        return _clock(time.monotonic() - self._started)
-
-    def __str__(self) -> str:
-        if not self.total:
-            return f"{self.description} ({self.elapsed})"
-        line = f"{self.description}: {self.done:,} of {self.total:,}"
-        if self._first and self.done > self._first[1]:
-            rate = (self.done - self._first[1]) / (time.monotonic() - self._first[0])
-            left = max(self.total - self.done, 0) / rate
-            line += f", {rate:,.1f} a second, {_clock(left)} left"
-        return line
+        self._display.advance(self._id, count)
 
 
 @contextmanager
-def _plain_lines(work: Task) -> Iterator[None]:
+def _plain_lines(counts: Counts) -> Iterator[None]:
     finished = Event()
 
     def repeat() -> None:
         while not finished.wait(_SECONDS_BETWEEN_LINES):
-            say(f"  {work}")
+            say(f"  {_Status().render(counts)}")
 
-    say(f"{work.description} ...")
+    say(f"{counts.description} ...")
     Thread(target=repeat, daemon=True).start()
     try:
         yield
@@ -67,26 +61,20 @@ def _plain_lines(work: Task) -> Iterator[None]:
         finished.set()
 
 
-def _live_line(work: Task) -> Live:
-    spinner = Spinner("dots")
-
-    def render() -> Spinner:
-        spinner.update(text=Text(str(work)))
-        return spinner
-
-    return Live(
-        get_renderable=render,
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
-
-
 @contextmanager
 def task(description: str, total: int | None = None) -> Iterator[Task]:
     """Show that work is under way, with its rate and time left if it has a `total`."""
-    work = Task(description, total)
-    with _live_line(work) if console.is_terminal else _plain_lines(work):
+    display = Progress(
+        SpinnerColumn(finished_text="·"),
+        _Status(),
+        console=console,
+        transient=True,
+        speed_estimate_period=_SECONDS_OF_RATE,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    work = Task(display, description, total)
+    (counts,) = display.tasks
+    with display if console.is_terminal else _plain_lines(counts):
         yield work
-    say(f"{description}: done in {work.elapsed}")
+    say(f"{description}: done in {_clock(counts.elapsed)}")
