@@ -7,16 +7,17 @@ so a Ray job can refuse an outdated cohort and a Spark job outdated scores.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 from cvd_core import storage, tables
-from cvd_core.catalogue import MODELS
 from cvd_core.errors import InputError
 from cvd_core.outputs.provenance import Provenance, fingerprint
 from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.study import Study
 
 MODEL_INDEX = "model.json"
+_FILES_AT_ONCE = 250_000
 
 Found = TypeVar("Found")
 _seen: ContextVar[dict[tuple[str, ...], Any]] = ContextVar("seen")
@@ -45,12 +46,13 @@ def _once(key: tuple[str, ...], look: Callable[[], Found]) -> Found:
 
 def photograph_files(settings: CohortSettings) -> list[str]:
     """The files below `images`, if the cohort is made from their names and not from a table."""
-    return storage.list_locations(str(settings.images)) if settings.format == "ukb" else []
+    folders = settings.image_folders if settings.format == "ukb" else []
+    return [file for folder in folders for file in storage.list_locations(folder)]
 
 
 def _listings(study: Study, settings: CohortSettings, locations: list[str]) -> dict[str, str]:
     # The output may lie inside an input folder, and must not outdate itself.
-    skip = [study.output, *filter(None, [settings.images])]
+    skip = [study.output, *settings.image_folders]
     return {at: fingerprint(storage.glob(at, skip=skip)) for at in locations}
 
 
@@ -62,20 +64,37 @@ def _cohort_inputs(
     return inputs | {"photographs": fingerprint(names)}
 
 
+def _catalog_rows(study: Study, cohort: str) -> dict[str, str]:
+    """Only Spark can see a catalog, so it counts as unchanged until the cohort stage runs."""
+    made = study.cohorts[cohort].database and tables.read_provenance(study.layout.cohort(cohort))
+    return {"catalog": made.upstream.get("catalog", "")} if made else {}
+
+
 def cohort_provenance(study: Study, cohort: str, files: list[str] | None = None) -> Provenance:
     """`files` are the cohort's `photograph_files`, if the caller has listed them already."""
     settings = study.cohorts[cohort]
     records = _once(("inputs", cohort), lambda: _cohort_inputs(study, settings, files))
+    lists = _listings(study, settings, [*settings.withdrawals, *study.definitions.files])
     return Provenance(
         kind="cohort",
         settings={
             "cohort": settings.model_dump(mode="json"),
+            "outcomes": study.outcomes,
             "definitions": study.definitions.model_dump(mode="json"),
+            "variables": {k: v.model_dump(mode="json") for k, v in study.variables.items()},
+            "input_definitions": sorted(study.input_definitions),
             "seed": study.seed,
         },
-        upstream=records | _listings(study, settings, settings.withdrawals),
+        upstream=records | lists | _catalog_rows(study, cohort),
         synthetic=study.synthetic,
     )
+
+
+def has_new_withdrawals(study: Study, cohort: str) -> bool:
+    """Whether a withdrawal list has changed since the stored cohort was built."""
+    settings, made = study.cohorts[cohort], tables.read_provenance(study.layout.cohort(cohort))
+    lists = _listings(study, settings, settings.withdrawals)
+    return made is not None and not lists.items() <= made.upstream.items()
 
 
 def stored(location: str, command: str) -> Provenance:
@@ -102,13 +121,13 @@ def require_current(location: str, expected: Provenance, command: str) -> None:
 
 def model_folders(study: Study) -> dict[str, str]:
     """The finished model folders that this study scores with, by model name."""
-    wanted = study.wanted_models if study.development_cohorts else []
-    here = {name: study.layout.model(name) for name in wanted if MODELS[name].has_folder}
+    specs = study.model_specs if study.development_cohorts else {}
+    here = {name: study.layout.model(name) for name, spec in specs.items() if spec.is_trained}
     finished = {n: f for n, f in here.items() if storage.exists(storage.join(f, MODEL_INDEX))}
     for folder in study.trained_models:
         if not storage.exists(storage.join(folder, MODEL_INDEX)):
             raise InputError(f"trained_models: {folder} is not a model folder (no {MODEL_INDEX}).")
-    return finished | {storage.name(folder): folder for folder in study.trained_models}
+    return finished | study.brought_models
 
 
 def _model_fingerprints(study: Study) -> dict[str, str]:
@@ -119,8 +138,10 @@ def _model_fingerprints(study: Study) -> dict[str, str]:
 
 
 def _photographs_fingerprint(study: Study, cohort: str) -> str:
-    uris = tables.read_table(study.layout.cohort(cohort), ["image_uri"])["image_uri"]
-    return fingerprint(sorted(storage.stat_many(uris.drop_null().to_pylist()).values()))
+    with tables.open_published(study.layout.cohort(cohort)) as rows:
+        batches = rows.iter_batches(_FILES_AT_ONCE, columns=["image_uri"])
+        found = (storage.stat_many(batch[0].drop_null().to_pylist()) for batch in batches)
+        return fingerprint([fingerprint(sorted(files.values())) for files in found])
 
 
 def scores_provenance(study: Study, cohort: str) -> Provenance:
@@ -128,9 +149,14 @@ def scores_provenance(study: Study, cohort: str) -> Provenance:
     photographs = _once(
         ("photographs", cohort, rows), lambda: _photographs_fingerprint(study, cohort)
     )
+    specs = [asdict(spec) for spec in study.model_specs.values()]
     return Provenance(
         kind="scores",
-        settings={"scoring": study.scoring.model_dump(mode="json"), "models": study.wanted_models},
+        settings={
+            "scoring": study.scoring.model_dump(mode="json"),
+            "models": specs,
+            "horizon_years": study.horizon_years,
+        },
         upstream={"cohort": rows, "photographs": photographs} | _model_fingerprints(study),
         synthetic=study.synthetic,
     )
@@ -147,7 +173,14 @@ def _after_scoring(study: Study, kind: str, section: dict[str, object]) -> Prove
 
 
 def analysis_provenance(study: Study) -> Provenance:
-    return _after_scoring(study, "analysis", study.analysis.model_dump(mode="json"))
+    made = _after_scoring(study, "analysis", study.analysis.model_dump(mode="json"))
+    layout = study.layout
+    folds = {name: tables.read_provenance(layout.cross_validation(name)) for name in study.cohorts}
+    upstream = {f"folds {name}": each.fingerprint for name, each in folds.items() if each}
+    settings = {"horizon_years": study.horizon_years, "shared_ids": study.shared_ids}
+    return made.model_copy(
+        update={"settings": made.settings | settings, "upstream": made.upstream | upstream}
+    )
 
 
 def explanations_provenance(study: Study) -> Provenance:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cvd_core.storage import join
+from cvd_core.storage import join, list_locations, name, parent
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,16 @@ class Layout:
 
     def embeddings(self, cohort: str) -> str:
         return join(self.root, "embeddings", f"{cohort}.parquet")
+
+    def person_tables(self, cohort: str) -> list[str]:
+        """The tables with rows for a cohort's people, those made from the others first."""
+        later = [self.embeddings(cohort), self.cross_validation(cohort), self.scores(cohort)]
+        return [*later, self.cohort(cohort)]
+
+    def stored_cohorts(self) -> list[str]:
+        """The cohorts that have a table here, whether or not a study still names them."""
+        files = list_locations(join(self.root, "cohorts"))
+        return [name(parent(file)) for file in files if file == self.cohort(name(parent(file)))]
 
     def work(self, *parts: str) -> str:
         """Person-level intermediates, all safe to delete."""

@@ -43,7 +43,7 @@ Resources:
             Condition:
               ArnEquals: {aws:SourceArn: !GetAtt Application.Arn}
       Policies:
-        - PolicyName: read-study-write-cohorts
+        - PolicyName: read-study-write-output
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
@@ -56,15 +56,10 @@ Resources:
                 Resource:
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${StudyPrefix}/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${CodePrefix}/*
+              # All of out/, since the job purges withdrawn people from every result.
               - Effect: Allow
                 Action: [s3:PutObject, s3:DeleteObject]
-                Resource:
-                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${StudyPrefix}/out/cohorts/*
-                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${StudyPrefix}/out/work/logs/*
-              # A withdrawn person's explanations are deleted as soon as the cohort is refreshed.
-              - Effect: Allow
-                Action: s3:DeleteObject
-                Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/${StudyPrefix}/out/explanations*
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/${StudyPrefix}/out/*
 
   SchedulerRole:
     Type: AWS::IAM::Role

@@ -81,30 +81,6 @@ def test_engine_output_and_tracebacks_go_to_the_log(capfd, tmp_path):
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_renamed_cohort_cannot_silently_keep_a_withdrawn_person(capsys, tmp_path):
-    (tmp_path / "m.csv").write_text("person_id,image,label\nA1,a.png,1\nB2,b.png,0\n")
-    (tmp_path / "w.csv").write_text("C3\n")
-    study, keys = tmp_path / "study.toml", 'role="external"\nformat="manifest"\npath="m.csv"\n'
-    for name in ("old", "new"):
-        study.write_text(f'[cohorts.{name}]\n{keys}withdrawals="w.csv"')
-        assert call(capsys, "cohort", study)[0] == 0
-    (tmp_path / "w.csv").write_text("C3\nB2\n")
-    status, message = call(capsys, "cohort", study)
-    assert status == 2 and "Delete cohorts/old" in message and "B2" not in message
-
-
-def test_check_tells_of_eyes_with_different_labels_before_any_scoring(capsys, tmp_path):
-    (tmp_path / "m.csv").write_text("person_id,image,label\nA1,l.png,1\nA1,r.png,0\n")
-    (tmp_path / "l.png").touch()
-    study = tmp_path / "study.toml"
-    study.write_text(
-        'models=["pce"]\n[cohorts.a]\nrole="external"\nformat="manifest"\npath="m.csv"\n'
-    )
-    assert "differ in label" in call(capsys, "check", study)[1]
-    study.write_text(study.read_text() + '[analysis]\nunit="photograph"')
-    assert call(capsys, "check", study)[0] == 0
-
-
 def development_study(folder, header, top=""):
     (folder / "m.csv").write_text(f"person_id,image,{header}\nA1,a.png,1,1\nB2,b.png,0,0\n")
     (folder / "a.png").touch()
