@@ -2,6 +2,9 @@
 
 import os
 
+from cvd_core import progress
+from cvd_core.clinical.summary import definition_notes, describe_definitions
+from cvd_core.errors import InputError
 from cvd_core.outputs import freshness
 from cvd_core.outputs.model_folder import read_index
 from cvd_core.study import Study, load_study
@@ -14,6 +17,8 @@ def find_problems(study: Study | str | os.PathLike[str]) -> list[str]:
 
     study = study if isinstance(study, Study) else load_study(study)
     problems: list[str] = []
+    with noting_refusal(problems):
+        _show_definitions(study)
     for name in study.cohorts:
         problems += check_cohort(study, name, find_photographs=True)
     with noting_refusal(problems):
@@ -25,3 +30,18 @@ def find_problems(study: Study | str | os.PathLike[str]) -> list[str]:
     with noting_refusal(problems):
         problems += check_training(study)
     return list(dict.fromkeys(problems))
+
+
+def _show_definitions(study: Study) -> None:
+    """A manifest brings its own labels, so codes matter only where records are read."""
+    if any(cohort.format != "manifest" for cohort in study.cohorts.values()):
+        names = [*study.outcomes, *study.input_definitions]
+        notes = definition_notes(study.definitions, study.outcomes)
+        for line in (*describe_definitions(study.definitions, names), *notes):
+            progress.say(line)
+
+
+def require_sound(study: Study | str | os.PathLike[str]) -> None:
+    """Raise InputError with every problem, if there is any."""
+    if problems := find_problems(study):
+        raise InputError("The study has problems:" + "".join(f"\n  {line}" for line in problems))

@@ -4,13 +4,13 @@ import atexit
 import gc
 import os
 import sys
+from collections.abc import Sequence
 from enum import StrEnum
 from types import ModuleType
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
-from cvd_app.interruption import stopping_tidily
 from cvd_core import __version__
 from cvd_core.errors import CvdError, InputError
 
@@ -64,13 +64,18 @@ def _options(
     pass
 
 
-def _check_form(study: str | None, needed: dict[str, object], optional: dict[str, object]) -> None:
+def _columns(help: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=f"{help} Repeatable.")
+
+
+def _check_form(context: typer.Context, needed: Sequence[str]) -> None:
     """`score` and `analyze` take a study or their options, never a mixture."""
-    given = [option for option, value in (needed | optional).items() if value not in (None, [])]
-    if study and given:
-        raise InputError(f"{given[0]} is for use without a study file. Give one or the other.")
-    if not study and not all(needed.values()):
-        raise InputError(f"Give a study file, or all of {', '.join(needed)}.")
+    given = [name for name, value in context.params.items() if value not in (None, "", (), [])]
+    options = [f"--{name.replace('_', '-')}" for name in given if name != "study"]
+    if "study" in given and options:
+        raise InputError(f"{options[0]} is for use without a study file. Give one or the other.")
+    if "study" not in given and not set(needed) <= set(given):
+        raise InputError(f"Give a study file, or all of {', '.join(f'--{n}' for n in needed)}.")
 
 
 @app.command()
@@ -93,16 +98,15 @@ def init(
 @app.command()
 def check(study: StudyFile) -> None:
     """List the problems with a study and its inputs, in seconds."""
-    from cvd_app.check import find_problems
+    from cvd_app.check import require_sound
 
-    if problems := find_problems(study):
-        raise InputError(f"{study} has problems:" + "".join(f"\n  {line}" for line in problems))
+    require_sound(study)
     print("No problems found.")
 
 
 @app.command()
 def run(study: StudyFile) -> None:
-    """Run every stage whose inputs or settings changed."""
+    """Check the study, then run every stage that is out of date."""
     print(_stages().run(study))
 
 
@@ -125,6 +129,7 @@ def train(
 
 @app.command()
 def score(
+    context: typer.Context,
     study: OptionalStudyFile = None,
     model: Annotated[str | None, typer.Option(metavar="DIR", help="A model folder.")] = None,
     manifest: Annotated[
@@ -138,8 +143,7 @@ def score(
     precision: Annotated[Precision | None, typer.Option(help="Default: auto.")] = None,
 ) -> None:
     """Score a study, or a manifest with one model (Ray Data)."""
-    needed: dict[str, object] = {"--model": model, "--manifest": manifest, "--out": out}
-    _check_form(study, needed, {"--images": images, "--precision": precision})
+    _check_form(context, needed=("model", "manifest", "out"))
     if study:
         print(*_stages().score(study).values(), sep="\n")
     else:
@@ -148,17 +152,52 @@ def score(
 
 
 @app.command()
+def embed(
+    study: StudyFile,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Use this model's backbone, not the pretrained one."),
+    ] = None,
+) -> None:
+    """Write every photograph's embedding (Ray Data)."""
+    print(*_stages().embed(study, model=model).values(), sep="\n")
+
+
+@app.command()
 def analyze(
+    context: typer.Context,
     study: OptionalStudyFile = None,
     scores: Annotated[
         str | None, typer.Option(metavar="FILE", help="Any model's scores, CSV or Parquet.")
     ] = None,
-    score: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="A score column. Repeatable.")
-    ] = None,
+    score: Annotated[list[str] | None, _columns("A score column.")] = None,
     out: OutFolder = None,
-    subgroup: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Also analyse by this. Repeatable.")
+    horizon: Annotated[
+        float | None, typer.Option(metavar="H", help="The scores are risks by H years.")
+    ] = None,
+    ranking: Annotated[list[str] | None, _columns("A score that is no risk by H.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Measure added value against this score.")
+    ] = None,
+    risk_threshold: Annotated[
+        list[float] | None,
+        typer.Option(metavar="T", help="A treatment threshold. Repeatable. Default: 0.075, 0.2."),
+    ] = None,
+    adjust: Annotated[list[str] | None, _columns("A covariate to adjust for.")] = None,
+    subgroup: Annotated[list[str] | None, _columns("Also analyse by this.")] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=HEADER", help="Such as person_id=eid. Repeatable."),
+    ] = None,
+    event_codes: Annotated[
+        str | None,
+        typer.Option(metavar="1,2", help="The codes for censored, event and any competing event."),
+    ] = None,
+    outcome: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What the report calls the outcome.")
+    ] = None,
+    exact_counts: Annotated[
+        bool | None, typer.Option("--exact-counts", help="Also write report-exact.html.")
     ] = None,
     control_fraction: Annotated[
         float | None,
@@ -171,22 +210,42 @@ def analyze(
     from cvd_core.outputs.layout import Layout
     from cvd_core.study import load_study
 
-    needed: dict[str, object] = {"--scores": scores, "--score": score, "--out": out}
-    optional: dict[str, object] = {"--subgroup": subgroup, "--control-fraction": control_fraction}
-    _check_form(study, needed, optional | {"--seed": seed})
+    _check_form(context, needed=("scores", "score", "out"))
     if study:
         loaded = load_study(study)
         _stages().analyze(loaded)
         print(loaded.layout.estimates)
     elif out:
-        options = {"subgroups": subgroup or (), "control_fraction": control_fraction}
-        _stages().analyze_scores(scores, score, out, seed=seed or 0, **options)
+        _stages().analyze_scores(
+            scores,
+            score,
+            out,
+            horizon=horizon,
+            ranking=ranking or (),
+            baseline=baseline,
+            risk_thresholds=risk_threshold or None,
+            adjust=adjust or (),
+            subgroups=subgroup or (),
+            column_names=dict(map(_name_and_header, column or ())),
+            event_codes=event_codes.split(",") if event_codes else None,
+            outcome=outcome,
+            exact_counts=bool(exact_counts),
+            control_fraction=control_fraction,
+            seed=seed or 0,
+        )
         print(Layout(storage.resolve(out)).report)
+
+
+def _name_and_header(option: str) -> tuple[str, str]:
+    name, _, header = option.partition("=")
+    if not (name and header):
+        raise InputError(f"--column {option}: write NAME=HEADER, such as person_id=eid.")
+    return name, header
 
 
 @app.command()
 def explain(study: StudyFile) -> None:
-    """Explain predictions: Shapley values and Grad-CAM (Ray Data)."""
+    """Explain predictions: Shapley values and saliency maps (Ray Data)."""
     print(_stages().explain(study))
 
 
@@ -211,6 +270,10 @@ def _start_and_end_quickly() -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. The exit status is 2 for wrong input and 1 for any other failure."""
+    if sys.platform == "win32":
+        _fail("cvd needs Linux or macOS. On Windows, run it in WSL 2.", 1)
+    from cvd_app.interruption import stopping_tidily
+
     _start_and_end_quickly()
     try:
         with stopping_tidily():

@@ -7,12 +7,13 @@ one whose inputs are outdated refuses them. Each engine is imported only by the 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from cvd_app.engine_log import engine_log
 from cvd_core import __version__, progress, storage, tables
+from cvd_core.errors import InputError
 from cvd_core.outputs import freshness
 from cvd_core.outputs.layout import Layout
 from cvd_core.study import Study, load_study
@@ -27,9 +28,14 @@ AnyPath = str | os.PathLike[str]
 
 @contextmanager
 def _running(command: str, study: Study | AnyPath) -> Iterator[Study]:
+    from cvd_core.outputs.purge import purge_withdrawn
+
     loaded = study if isinstance(study, Study) else load_study(study)
     with engine_log(loaded.layout, command):
+        purge_withdrawn(loaded)
         yield loaded
+        # Someone may have withdrawn while the stage ran, and be in what it has just published.
+        purge_withdrawn(loaded)
 
 
 def _require_cohorts(study: Study) -> None:
@@ -38,8 +44,20 @@ def _require_cohorts(study: Study) -> None:
         freshness.require_current(study.layout.cohort(name), expected, "cohort")
 
 
-def _require_scores(study: Study) -> None:
+def _require_models(study: Study) -> None:
+    """Refuse a model of the study's own that was trained to answer another question."""
+    from cvd_core.outputs.model_folder import read_index
+    from cvd_core.outputs.model_question import changed_question
+
     _require_cohorts(study)
+    for name, folder in freshness.model_folders(study).items():
+        own = name not in study.brought_models
+        if own and (change := changed_question(read_index(folder), study, name)):
+            raise InputError(f"Since {name} was trained, {change}. Run `cvd train` to retrain it.")
+
+
+def _require_scores(study: Study) -> None:
+    _require_models(study)
     for name in study.cohorts:
         expected = freshness.scores_provenance(study, name)
         freshness.require_current(study.layout.scores(name), expected, "score")
@@ -57,14 +75,10 @@ def _mention_other_release(study: Study) -> None:
 def cohort(study: Study | AnyPath) -> dict[str, str]:
     """Build the cohorts on Spark. Returns each one's location."""
     with _running("cohort", study) as study:
-        from cvd_core.inputs.withdrawals import check_former_cohorts
-        from cvd_core.outputs.explanations import forget_withdrawn
         from spark_etl.cohort.stage import build_cohorts
 
         _mention_other_release(study)
         build_cohorts(study)
-        forget_withdrawn(study)
-        check_former_cohorts(study)
     return {name: study.layout.cohort(name) for name in study.cohorts}
 
 
@@ -81,11 +95,24 @@ def train(study: Study | AnyPath, *, retrain: bool = True) -> dict[str, str]:
 def score(study: Study | AnyPath) -> dict[str, str]:
     """Score every photograph on Ray. Returns the location of each cohort's scores."""
     with _running("score", study) as study:
-        _require_cohorts(study)
+        _require_models(study)
         from cvd_ray.scoring.stage import score_study
 
         score_study(study)
     return {name: study.layout.scores(name) for name in study.cohorts}
+
+
+def embed(study: Study | AnyPath, *, model: str | None = None) -> dict[str, str]:
+    """Write every photograph's features, from `model`'s backbone or else the pretrained one.
+
+    Returns the location of each cohort's embeddings.
+    """
+    with _running("embed", study) as study:
+        _require_cohorts(study)
+        from cvd_ray.scoring.embeddings import embed_study
+
+        embed_study(study, model)
+    return {name: study.layout.embeddings(name) for name in study.cohorts}
 
 
 def analyze(study: Study | AnyPath) -> Results:
@@ -120,8 +147,11 @@ def report(study: Study | AnyPath) -> str:
 
 
 def run(study: Study | AnyPath) -> str:
-    """Run every stage whose inputs or settings changed. Returns the report's location."""
+    """Check the study, then run every stage that is out of date. Returns the report's location."""
+    from cvd_app.check import require_sound
+
     with _running("run", study) as study, freshness.inputs_seen_once():
+        require_sound(study)
         cohort(study)
         train(study, retrain=False)
         score(study)
@@ -164,7 +194,16 @@ def analyze_scores(
     columns: str | Sequence[str],
     out: AnyPath,
     *,
+    horizon: float | None = None,
+    ranking: str | Sequence[str] = (),
+    baseline: str | None = None,
+    risk_thresholds: Sequence[float] | None = None,
+    adjust: str | Sequence[str] = (),
     subgroups: str | Sequence[str] = (),
+    column_names: Mapping[str, str] | None = None,
+    event_codes: Sequence[int | str] | None = None,
+    outcome: str | None = None,
+    exact_counts: bool = False,
     control_fraction: float | None = None,
     seed: int = 0,
 ) -> Results:
@@ -178,9 +217,17 @@ def analyze_scores(
             os.fspath(scores) if isinstance(scores, os.PathLike) else scores,
             columns,
             layout.root,
+            horizon=horizon,
+            ranking=ranking,
+            baseline=baseline,
+            risk_thresholds=risk_thresholds,
+            adjust=adjust,
             subgroups=subgroups,
+            column_names=column_names,
+            event_codes=event_codes,
+            outcome=outcome,
             control_fraction=control_fraction,
             seed=seed,
         )
-        write_scores_report(layout.root)
+        write_scores_report(layout.root, exact_counts=exact_counts)
     return results

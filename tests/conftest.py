@@ -8,14 +8,17 @@ from hypothesis import settings
 
 import cvd_ray  # noqa: F401  Sets the variables that Ray and OpenVINO read on import.
 from tests.servers import s3_server
+from tests.spark_connect import spark_connect  # noqa: F401  A fixture.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
+_ENGINES = {"spark", "spark_connect", "ray_cluster", "s3_settings", "finished_study"}
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"spark", "ray_cluster", "s3_settings", "finished_study"} & set(item.fixturenames):
+        if _ENGINES & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 

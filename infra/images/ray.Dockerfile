@@ -15,6 +15,8 @@ RUN pip install --no-cache-dir --no-deps .
 
 # Without these variables and that file, `ray start` reports usage and probes cloud metadata.
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL="" OPENVINO_TELEMETRY_OPTOUT=1
+# GKE mounts the GPU's driver here.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 RUN useradd --create-home --uid 1000 ray && echo '{}' > /home/ray/ray_bootstrap_config.yaml
 USER 1000
 WORKDIR /home/ray
