@@ -1,15 +1,14 @@
-"""Delimited text: where the header is, what separates cells, and how bytes become columns.
+"""Delimited text as columns. Arrow's `read_csv` parses it, a chunk of whole rows at a time.
 
-Text is cut into chunks of whole rows. Arrow parses a chunk in which every line is one full row.
-Any other chunk goes to the `csv` module, which is strict about quotes: Arrow would let one stray
-quote swallow the rows after it.
+Arrow knows one dialect, and lets a stray quote swallow the rows after it. So a chunk in which not
+every line is one full row is first rewritten in that dialect, or refused with the line at fault.
 """
 
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -21,11 +20,9 @@ import pyarrow.csv as arrow_csv
 if TYPE_CHECKING:
     from _csv import Reader
 
-SEPARATORS = ",\t;|"
 MISSING_BUT_NAN = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", ".")
 MISSING = (*MISSING_BUT_NAN, "NaN", "nan")
-HEADER_SEARCH_LINES = 30
-LONGEST_HEADER_BYTES = 16 << 20
+LONGEST_LINE_BYTES = 16 << 20
 CHUNK_BYTES = 4 << 20
 # Fixed-width exports pad with NULs, and text pasted from pages with no-break spaces.
 _PADDING = " \t\r\n\0\u00a0\u202f\u3000"
@@ -53,7 +50,7 @@ class TextLayout:
     data_start: int
 
 
-def _decode(data: bytes) -> str:
+def decode(data: bytes) -> str:
     # A byte that is not UTF-8 becomes an escape such as \xe9, so different cells stay different.
     return data.decode("utf-8-sig", "backslashreplace")
 
@@ -63,90 +60,18 @@ def header_key(name: str) -> str:
     return _WORD_BREAK.sub("_", _BRACKET.sub(" ", name).strip()).casefold()
 
 
-def find_layout(
-    stream: BinaryIO, expected: Collection[str], names: Sequence[str] = ()
-) -> tuple[TextLayout, list[str]]:
-    """The layout and the column names. With `names`, the text has no header."""
-    raw = _first_lines(stream)
-    lines = [_decode(line) for line in raw]
-    if any("\0" in line for line in lines[:1]):
-        raise MalformedText(0, "this is not UTF-8 text or Parquet. Save it as 'CSV UTF-8'")
-    tables = {separator: _sample_rows(lines, separator) for separator in SEPARATORS}
-    if names:
-        start = 3 if raw and raw[0].startswith(b"\xef\xbb\xbf") else 0
-        separator = max(tables, key=lambda each: _regularity(tables[each]))
-        return TextLayout(separator, len(names), len(names), False, start), list(names)
-    if not tables[","]:
-        raise MalformedText(0, "the file is empty")
-
-    separator, end = _header_by_name(tables, expected) or _header_by_shape(tables)
-    header = tables[separator][end]
-    below = [row for line, row in tables[separator].items() if line > end]
-    width = len(header) + bool(below and all(len(row) == len(header) + 1 for row in below))
-    padded = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
-    if padded:
-        header = next(csv.reader(lines[end - 1 : end], delimiter=separator, skipinitialspace=True))
-    layout = TextLayout(separator, width, len(header), padded, sum(map(len, raw[:end])))
-    return layout, [name.strip() for name in header]
-
-
-def _first_lines(stream: BinaryIO) -> list[bytes]:
-    head = b""
-    for _ in range(HEADER_SEARCH_LINES):
-        head += stream.readline(LONGEST_HEADER_BYTES - len(head))
-    return head.splitlines(keepends=True)[:HEADER_SEARCH_LINES]
-
-
-def _sample_rows(lines: list[str], separator: str) -> dict[int, list[str]]:
-    """The rows that hold anything, each under the number of its last line."""
-    reader = csv.reader(lines, delimiter=separator)
-    rows = {}
-    try:
-        for row in reader:
-            if any(map(str.strip, row)):
-                rows[reader.line_num] = row
-    except csv.Error:
-        # Under the wrong separator, a wide row is one cell longer than the csv module allows.
-        rows[reader.line_num] = ["?"]
-    return rows
-
-
-def _header_by_name(
-    tables: Mapping[str, dict[int, list[str]]], expected: Collection[str]
-) -> tuple[str, int] | None:
-    keys = {header_key(name) for name in expected}
-    best, most = None, (0, 0)
-    for separator, rows in tables.items():
-        for line, row in rows.items():
-            if most[0] and most[1] > 1000:
-                return best  # No title is so wide, and comparing such rows is slow.
-            found = sum(header_key(cell) in keys for cell in set(row) if not cell.isdigit())
-            if found and (found, len(row)) > most:
-                best, most = (separator, line), (found, len(row))
-    return best
-
-
-def _regularity(rows: dict[int, list[str]]) -> tuple[bool, int, int]:
-    """Whether the commonest row has several cells, how many rows are like it, and its width."""
-    widths = Counter(map(len, rows.values()))
-    count, width = max(((count, width) for width, count in widths.items()), default=(0, 0))
-    return width > 1, count, width
-
-
-def _header_by_shape(tables: Mapping[str, dict[int, list[str]]]) -> tuple[str, int]:
-    """The first row that is about as full as any, since titles and notes fill few cells."""
-    separator = max(tables, key=lambda each: _regularity(tables[each]))
-    rows = tables[separator]
-    filled = {line: sum(map(bool, row)) for line, row in rows.items() if row[0][:2] != "# "}
-    fullest = min(max(filled.values(), default=0), _regularity(rows)[2])
-    enough = fullest - 1 if fullest > 2 else fullest
-    return separator, next((line for line, count in filled.items() if count >= enough), min(rows))
+def read_line(stream: BinaryIO) -> bytes:
+    line = stream.readline(LONGEST_LINE_BYTES + 1)
+    if len(line) > LONGEST_LINE_BYTES:
+        limit = LONGEST_LINE_BYTES >> 20
+        raise MalformedText(0, f"a line is longer than the limit of {limit} MB")
+    return line
 
 
 def is_whole_row(line: bytes, layout: TextLayout) -> bool:
     """Whether this line is a full row, and so not a piece of a cell that holds line breaks."""
     try:
-        return len(next(_strict_rows([_decode(line)], layout), [])) == layout.width
+        return len(next(_strict_rows([decode(line)], layout), [])) == layout.width
     except csv.Error:
         return False
 
@@ -168,12 +93,14 @@ def chunks(stream: BinaryIO, layout: TextLayout, size: int | None) -> Iterator[b
 
 
 def _rest_of_row(stream: BinaryIO, layout: TextLayout, block: bytes) -> list[bytes]:
-    lines = [stream.readline()]
+    lines = [read_line(stream)]
     if is_whole_row(block[block.rfind(b"\n") + 1 :] + lines[0], layout):
         return lines
     quotes = block.count(b'"') + lines[0].count(b'"')
-    while quotes % 2 and (line := stream.readline()):
+    size = 0
+    while quotes % 2 and size < LONGEST_LINE_BYTES and (line := read_line(stream)):
         lines.append(line)
+        size += len(line)
         quotes += line.count(b'"')
         if is_whole_row(line, layout):
             break
@@ -193,7 +120,9 @@ class ChunkParser:
         self.read_options = arrow_csv.ReadOptions(
             column_names=[str(position) for position in range(layout.width)], use_threads=False
         )
-        self.parse_options = arrow_csv.ParseOptions(delimiter=layout.separator)
+        self.parse_options = arrow_csv.ParseOptions(
+            delimiter=layout.separator, newlines_in_values=True
+        )
         self.convert_options = arrow_csv.ConvertOptions(
             include_columns=wanted,
             column_types=dict.fromkeys(wanted, pa.string()),
@@ -202,40 +131,36 @@ class ChunkParser:
         )
 
     def parse(self, chunk: bytes) -> pa.Table:
-        if b"\\" in chunk:
-            chunk = b"".join(map(self._double_escaped_quotes, chunk.splitlines(keepends=True)))
-        columns = None if self.layout.padded else self._parse_regular(chunk)
-        if columns is None:
-            columns = self._parse_irregular(chunk)
-        return pa.table(columns)
+        with suppress(pa.ArrowInvalid):
+            table = self._read(chunk)
+            if self._is_regular(chunk, table):
+                return table
+        return self._read(self._rewritten(chunk))
 
-    def _double_escaped_quotes(self, line: bytes) -> bytes:
-        # R and Spark write \" for a quote. In a valid row it is a backslash ending a Windows path.
-        if b'\\"' not in line or is_whole_row(line, self.layout):
-            return line
-        return line.replace(b'\\"', b'""')
-
-    def _parse_regular(self, chunk: bytes) -> dict[str, pa.Array] | None:
+    def _read(self, chunk: bytes) -> pa.Table:
         self.read_options.block_size = len(chunk) + 1
-        try:
-            table = arrow_csv.read_csv(
-                pa.BufferReader(chunk), self.read_options, self.parse_options, self.convert_options
-            )
-        except pa.ArrowInvalid:
-            return None
+        table = arrow_csv.read_csv(
+            pa.BufferReader(chunk), self.read_options, self.parse_options, self.convert_options
+        )
+        return pa.table(
+            {
+                name: _trim(table[str(position)].combine_chunks(), self.missing)
+                for name, position in self.positions.items()
+            }
+        )
+
+    def _is_regular(self, chunk: bytes, table: pa.Table) -> bool:
+        """Whether Arrow read each line as one full row, and none of them is blank."""
         lines = np.count_nonzero(np.frombuffer(chunk, np.uint8)[:-1] == ord("\n")) + 1
         last_line = chunk[chunk.rfind(b"\n", 0, -1) + 1 :]
-        if table.num_rows != lines or not is_whole_row(last_line, self.layout):
-            return None
+        if self.layout.padded or table.num_rows != lines or (b"\\" in chunk and b'\\"' in chunk):
+            return False
         if self.layout.width > self.layout.named and self._open_ends(chunk) != lines:
-            return None
-        columns = {
-            name: _trim(table[str(position)].combine_chunks(), self.missing)
-            for name, position in self.positions.items()
-        }
-        if all(cells.null_count for cells in columns.values()) and _BLANK_ROW.search(b"\n" + chunk):
-            return None
-        return columns
+            return False
+        may_be_blank = all(cells.null_count for cells in table.columns)
+        if may_be_blank and _BLANK_ROW.search(b"\n" + chunk):
+            return False
+        return is_whole_row(last_line, self.layout)
 
     def _open_ends(self, chunk: bytes) -> int:
         """The lines that end with a separator. An `NA` there means row names, and shifted cells."""
@@ -243,13 +168,22 @@ class ChunkParser:
         ended = sum(chunk.count(separator + end) for end in (b"\n", b"\r\n"))
         return ended + chunk.endswith(separator)
 
-    def _parse_irregular(self, chunk: bytes) -> dict[str, pa.Array]:
-        positions = self.positions.values()
-        rows = [[row[position] for position in positions] for row in self._checked_rows(chunk)]
-        return {
-            name: blank_missing(pa.array([row[index] for row in rows], pa.string()), self.missing)
-            for index, name in enumerate(self.positions)
-        }
+    def _rewritten(self, chunk: bytes) -> bytes:
+        """The chunk's rows in Arrow's dialect, all of one width, without the blank ones."""
+        lines = map(self._double_escaped_quotes, chunk.splitlines(keepends=True))
+        # A first, empty line spares Arrow an empty text, which it refuses.
+        text = io.StringIO()
+        text.write("\n")
+        named, spare = self.layout.named, [""] * (self.layout.width - self.layout.named)
+        rows = (row[:named] + spare for row in self._checked_rows(b"".join(lines)))
+        csv.writer(text, delimiter=self.layout.separator).writerows(rows)
+        return text.getvalue().encode()
+
+    def _double_escaped_quotes(self, line: bytes) -> bytes:
+        # R and Spark write \" for a quote. In a valid row it is a backslash ending a Windows path.
+        if b'\\"' not in line or is_whole_row(line, self.layout):
+            return line
+        return line.replace(b'\\"', b'""')
 
     @property
     def _likely_slip(self) -> str:
@@ -258,7 +192,7 @@ class ChunkParser:
         return "Is it cut short, or a cell unquoted?"
 
     def _checked_rows(self, chunk: bytes) -> Iterator[list[str]]:
-        text = io.StringIO(_decode(chunk), newline="")
+        text = io.StringIO(decode(chunk), newline="")
         reader = _strict_rows(text, self.layout)
         named, line = self.layout.named, 0
         try:
@@ -285,7 +219,7 @@ def _strict_rows(lines: Iterable[str], layout: TextLayout) -> "Reader":
 def _trim(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
     """Trim cells whose missing values are null already."""
     # As signed bytes, those of characters outside ASCII are negative.
-    if np.frombuffer(cells.buffers()[2], np.int8).min(initial=127) > ord(" "):
+    if np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=127) > ord(" "):
         return cells
     trimmed = pc.utf8_trim(cells, _PADDING)
     return cells if trimmed.equals(cells) else blank_missing(trimmed, missing)

@@ -1,29 +1,32 @@
-"""The one reader of users' tables: CSV, TSV, either of them gzipped, and Parquet.
+"""The one reader of users' tables: CSV, TSV, either of them gzipped, Parquet and .xlsx.
 
 Text files give text columns, with no type inference, so `0410` keeps its zero. Parquet columns keep
-their types. Either way text is trimmed and missing cells are null; `cells`, `dates` and `measures`
+their types. Either way text is trimmed and missing cells are null; `cells`, `dates` and `readings`
 take it from there.
 """
 
 import io
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import pairwise
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cvd_core import storage
 from cvd_core.errors import InputError, StorageError
-from cvd_core.inputs import delimited
+from cvd_core.inputs import delimited, headers
 from cvd_core.inputs.cells import as_array
 from cvd_core.inputs.delimited import MalformedText, TextLayout, header_key
+from cvd_core.inputs.near_misses import near_miss
+from cvd_core.inputs.workbooks import workbook_text
+from cvd_core.settings.base import suggestion
 
 _BATCH_ROWS = 1 << 18
 _BATCH_BYTES = 32 << 20
@@ -31,6 +34,7 @@ _BUFFER_BYTES = 1 << 18
 _LINES_TO_FIND_A_ROW = 1000
 _MOST_NAMES_SHOWN = 20
 _LIKE_A_VALUE = re.compile(r"^\W*\d|\d$|\d{3}|\.\w")
+_LIKE_AN_ID = re.compile(r"\d{3}|\.(jpe?g|png|tiff?|dcm)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,11 @@ class UserTable:
     gzipped: bool
     missing: tuple[str, ...]
     expected: tuple[str, ...]
+    workbook: bytes | None = field(default=None, kw_only=True, repr=False)
+    """A workbook's sheet as text, which is read in place of the file."""
+    renamed: Mapping[str, str] = field(default_factory=dict, kw_only=True, hash=False)
+    """The user's header for each of cvd's names that they gave one."""
+    how_to_map: str = field(default="rename it", kw_only=True)
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -59,13 +68,29 @@ class UserTable:
             positions[header_key(name)].append(position)
         return dict(positions)
 
+    def mapped(
+        self, columns: Mapping[str, str] | None, known: Collection[str] = (), how: str = "rename it"
+    ) -> Self:
+        """The table, in which each key of `columns` stands for the header that is its value.
+
+        Keys must be among `known`, if that is given. `how` ends a hint on a missing column, and
+        may hold `{name}` and `{header}`.
+        """
+        columns = columns or {}
+        for name in columns:
+            if known and name not in known:
+                advice = suggestion(name, list(known))
+                raise InputError(f"{self.location}: cvd has no column '{name}' to map. {advice}")
+        self.require(columns.values())
+        return replace(self, renamed=dict(columns), how_to_map=how)
+
     def has(self, column: str) -> bool:
         """Whether there is such a column, whatever its letter case and punctuation."""
-        return header_key(column) in self._positions
+        return header_key(self.renamed.get(column, column)) in self._positions
 
     def where(self, column: str) -> str:
         """The file and column, to begin a message with."""
-        return f"{self.location}, column '{column}'"
+        return f"{self.location}, column '{self.renamed.get(column, column)}'"
 
     @property
     def names_found(self) -> str:
@@ -82,14 +107,23 @@ class UserTable:
 
     def require(self, columns: Iterable[str]) -> None:
         """Refuse a table that lacks any of these columns."""
-        problems = []
-        for column in columns:
-            if not self.has(column):
-                near = get_close_matches(header_key(column), self._positions, n=1, cutoff=0.7)
-                hint = f" (the nearest is '{near[0]}')" if near else ""
-                problems.append(f"there is no column '{column}'{hint}")
+        absent = [column for column in columns if not self.has(column)]
+        problems = [f"there is no column '{column}'{self.hint(column)}" for column in absent]
         if problems:
             raise InputError(f"{self.location}: {'; '.join(problems)}{self.names_found}")
+
+    def hint(self, column: str) -> str:
+        """In brackets, the header that may stand for an absent column; or nothing."""
+        taken = set(map(header_key, [*self.expected, *self.renamed.values()]))
+        unread = [name for name in self.columns if header_key(name) not in taken]
+        if near := get_close_matches(header_key(column), map(header_key, unread), 1, cutoff=0.7):
+            header = next(name for name in unread if header_key(name) == near[0])
+        else:
+            header = near_miss(column, (name for name in unread if not _LIKE_A_VALUE.search(name)))
+        if header is None or _LIKE_AN_ID.search(header):
+            return ""
+        how = self.how_to_map.format(name=column, header=header)
+        return f" (the nearest is '{header}'; if that is it, {how})"
 
     def read(self, columns: Sequence[str]) -> pa.Table:
         """These columns whole, under the names that were asked for."""
@@ -110,21 +144,24 @@ class UserTable:
                 yield from _gathered(self._text_tables(self.layout, positions, part))
 
     def parts(self, size: int) -> list[Part]:
-        """The rows in order, in parts of about `size` bytes. Gzip cannot be divided."""
+        """The rows in order, in parts of about `size` bytes. Gzip and .xlsx are one part."""
         with _readable(self.location), storage.open_input(self.location) as file:
             if self.layout is None:
                 starts = _row_group_starts(pq.ParquetFile(file).metadata, size)
-            elif self.gzipped:
+            elif self.gzipped or self.workbook:
                 starts = [self.layout.data_start]
             else:
                 starts = _row_starts(file, self.layout, size)
         return [Part(start, stop) for start, stop in pairwise(starts)] + [Part(starts[-1], None)]
 
     def _position(self, column: str) -> int:
+        column = self.renamed.get(column, column)
         alike = self._positions[header_key(column)]
         exact = [position for position in alike if self.columns[position] == column]
         if len(exact or alike) > 1:
-            raise InputError(f"{self.where(column)}: {len(alike)} columns have this name")
+            raise InputError(
+                f"{self.location}, column '{column}': {len(alike)} columns have this name"
+            )
         return (exact or alike)[0]
 
     def _parquet_batches(self, positions: dict[str, int], part: Part) -> Iterator[pa.RecordBatch]:
@@ -149,7 +186,7 @@ class UserTable:
     ) -> Iterator[pa.Table]:
         parser = delimited.ChunkParser(layout, positions, self.missing)
         offset = part.start
-        with _open_text(self.location, self.gzipped, offset) as stream:
+        with _open_text(self.location, self.gzipped, self.workbook, offset) as stream:
             for chunk in delimited.chunks(stream, layout, part.stop and part.stop - offset):
                 try:
                     yield parser.parse(chunk)
@@ -160,7 +197,7 @@ class UserTable:
 
     def _lines_before(self, offset: int) -> int:
         lines = 0
-        with _open_text(self.location, self.gzipped) as stream:
+        with _open_text(self.location, self.gzipped, self.workbook) as stream:
             while offset and (block := stream.read(min(offset, _BATCH_BYTES))):
                 lines += block.count(b"\n") or block.count(b"\r")
                 offset -= len(block)
@@ -185,11 +222,15 @@ def open_table(
             magic = file.read(4)
             if magic == b"PAR1":
                 columns = pq.ParquetFile(file).schema_arrow.names
+                headers.require_few_columns(len(columns))
                 return UserTable(location, tuple(columns), None, False, missing, tuple(expected))
         gzipped = magic.startswith(b"\x1f\x8b")
-        with _open_text(location, gzipped) as stream:
-            layout, columns = delimited.find_layout(stream, expected, names)
-    return UserTable(location, tuple(columns), layout, gzipped, missing, tuple(expected))
+        workbook = workbook_text(location) if magic == b"PK\x03\x04" else None
+        with _open_text(location, gzipped, workbook) as stream:
+            layout, columns = headers.find_layout(stream, expected, names)
+    return UserTable(
+        location, tuple(columns), layout, gzipped, missing, tuple(expected), workbook=workbook
+    )
 
 
 @contextmanager
@@ -208,8 +249,10 @@ def _readable(location: str) -> Iterator[None]:
 
 
 @contextmanager
-def _open_text(location: str, gzipped: bool, offset: int = 0) -> Iterator[BinaryIO]:
-    with storage.open_input(location) as file:
+def _open_text(
+    location: str, gzipped: bool, workbook: bytes | None, offset: int = 0
+) -> Iterator[BinaryIO]:
+    with storage.open_input(location) if workbook is None else pa.BufferReader(workbook) as file:
         if gzipped:
             stream = io.BufferedReader(pa.CompressedInputStream(file, "gzip"), _BUFFER_BYTES)
             stream.read(offset)
@@ -227,9 +270,9 @@ def _row_starts(file: pa.NativeFile, layout: TextLayout, size: int) -> list[int]
         if offset < starts[-1]:
             continue
         stream.seek(offset)
-        stream.readline()
+        delimited.read_line(stream)
         for _ in range(_LINES_TO_FIND_A_ROW):
-            if delimited.is_whole_row(stream.readline(), layout) and stream.tell() < end:
+            if delimited.is_whole_row(delimited.read_line(stream), layout) and stream.tell() < end:
                 starts.append(stream.tell())
                 break
     return starts
