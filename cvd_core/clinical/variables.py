@@ -62,6 +62,8 @@ class Variable:
     """What a living person can have, in the variable's own unit."""
     short_name: str | None = None
     """What a study file and a table of measurements may call it, besides its name."""
+    other_names: tuple[str, ...] = ()
+    """What else a table of measurements may call it."""
     place_in_pair: int | None = None
     """Which number it is, from 0, of a cell such as 120/80."""
     words: Mapping[str, bool] = field(default_factory=dict)
@@ -165,6 +167,7 @@ BUILT_IN_VARIABLES = {
         units=_MMHG,
         range=(50, 300),
         short_name="sbp",
+        other_names=("systolic", "systolic_bp", "systolic_blood_pressure"),
         place_in_pair=0,
         ukb_fields=(
             UkbField(4080, "Systolic blood pressure, automated reading", 4, 2),
@@ -225,6 +228,7 @@ BUILT_IN_VARIABLES = {
     "smoker": Variable(
         "current smoking",
         "binary",
+        other_names=("smoking", "smoking_status"),
         words=dict.fromkeys(("current", "current smoker", "smoker"), True)
         | dict.fromkeys(("never", "never smoker", "non-smoker"), False)
         | dict.fromkeys(("former", "former smoker", "previous", "ex", "ex-smoker"), False),
@@ -258,6 +262,7 @@ BUILT_IN_VARIABLES = {
         units=_MMHG,
         range=(20, 200),
         short_name="dbp",
+        other_names=("diastolic", "diastolic_bp", "diastolic_blood_pressure"),
         place_in_pair=1,
         ukb_fields=(
             UkbField(4079, "Diastolic blood pressure, automated reading", 4, 2),
