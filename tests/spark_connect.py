@@ -44,10 +44,11 @@ def _server(scratch):
 def spark_connect(tmp_path_factory):
     from pyspark.sql.connect.session import SparkSession
 
+    _, address = _server(tmp_path_factory.getbasetemp())
     with pytest.MonkeyPatch.context() as patch:
         # This makes `pyspark.sql.functions` build Spark Connect's columns.
         patch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
-        session = SparkSession.builder.remote(_server(tmp_path_factory.getbasetemp())[1]).create()
+        session = SparkSession.builder.remote(address).create()
         SparkSession._set_default_and_active_session(session)
         try:
             yield session
