@@ -60,6 +60,10 @@ def feature_count(spec: BackboneSpec) -> int:
     return family_of(spec.name).feature_count(spec)
 
 
+def has_keras_model(spec: BackboneSpec) -> bool:
+    return family_of(spec.name).has_keras_model
+
+
 def fine_tuning_defaults(settings: BackboneSettings) -> dict[str, Any]:
     """The keys of [training] whose defaults differ when this backbone is fine-tuned."""
     return family_of(settings.backbone).fine_tuning_defaults(settings)

@@ -26,7 +26,10 @@ if TYPE_CHECKING:
     import keras
     import openvino as ov
 
+    from cvd_ray.backbones.densenet_step import ForwardPass
+
 FEATURE_MAP = "feature_map"
+_DECODED_MAPS = ("bn", "pool4_bn", "pool3_bn", "pool2_bn", "conv1_bn")
 
 
 class Size(NamedTuple):
@@ -107,20 +110,23 @@ class DenseNet(Backbone):
                 blocks[int(stage[1]) - 1 if stage else -1].append(layer)
         return blocks
 
-    def batch_moments(self, pixels: Tensor) -> Tensor:
-        from keras import ops
+    def features(self, pixels: Tensor, training: bool) -> Tensor:
+        return self._forward(pixels, training).features
 
-        for norm in self.batch_norms():
-            norm.momentum = 0.0
-        self.model(pixels, training=True)
-        moments = [(n.moving_mean.value, n.moving_variance.value) for n in self.batch_norms()]
-        return ops.concatenate([ops.stack(pair) for pair in moments], axis=1)
+    def batch_moments(self, pixels: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        moments = self._forward(pixels, True).moments
+        return tf.concat([part for n in self.batch_norms() for part in moments[n.name]], axis=1)
 
     def autoencoder(self, seed: int) -> Autoencoder:
-        network = build_autoencoder(self.model, seed)
-        return Autoencoder(
-            named_variables(network.layers), lambda x, training: network(x, training=training)
-        )
+        decoder = _decoder(self.model, seed)
+
+        def redraw(pixels: Tensor, training: bool) -> Tensor:
+            maps = self._forward(pixels, training).maps
+            return decoder([maps[name] for name in _DECODED_MAPS])
+
+        return Autoencoder(self.variables() | named_variables(decoder.layers), redraw)
 
     def exported(self) -> "ov.Model":
         from cvd_ray.backbones.densenet_rewrites import rewrite_backbone
@@ -135,10 +141,12 @@ class DenseNet(Backbone):
 
         The features are the map's spatial means, so their gradient is each channel's weight.
         """
-        import keras
+        return self._forward(crop[None], False).maps["bn"].numpy()[0] @ gradient
 
-        mapping = keras.Model(self.model.input, self.model.get_layer(FEATURE_MAP).output)
-        return mapping(crop[None].astype(np.float32), training=False).numpy()[0] @ gradient
+    def _forward(self, pixels: Tensor, training: bool) -> "ForwardPass":
+        from cvd_ray.backbones.densenet_step import ForwardPass
+
+        return ForwardPass(self.model, SIZES[self.spec.name].blocks, pixels, training)
 
 
 class _Weight(NamedTuple):
@@ -256,10 +264,32 @@ def build_autoencoder(backbone: "keras.Model", seed: int) -> "keras.Model":
     return keras.Model(backbone.input, redrawn, name="autoencoder")
 
 
+def _decoder(network: "keras.Model", seed: int) -> "keras.Model":
+    """The rising half of a U-Net, from the network's maps to its input on a scale of 0 to 1."""
+    import keras
+    from keras import layers
+
+    def enlarge(x: Tensor, like: Tensor) -> Tensor:
+        return layers.Resizing(like.shape[1], like.shape[2], interpolation="nearest")(x)
+
+    outputs = [network.get_layer(name).output for name in _DECODED_MAPS]
+    maps = [keras.Input(output.shape[1:], dtype=output.dtype) for output in outputs]
+    x = maps[0]
+    for name, skip in zip(_DECODED_MAPS[1:], maps[1:], strict=True):
+        x = layers.Concatenate()([enlarge(x, skip), skip])
+        filters = max(8, skip.shape[-1] // 8)
+        x = layers.ReLU()(_convolve(x, filters, 3, f"up_{name.removesuffix('_bn')}", seed))
+    x = layers.Conv2D(3, 1, kernel_initializer="zeros", name="redraw")(x)
+    redrawn = layers.Activation("sigmoid", dtype="float32")(enlarge(x, network.input))
+    return keras.Model(maps, redrawn, name="decoder")
+
+
 def _activate(x: Tensor, norm_name: str, relu_name: str) -> Tensor:
     from keras import layers
 
-    normalised = layers.BatchNormalization(epsilon=1.001e-5, name=norm_name)(x)
+    from cvd_ray.backbones.densenet_step import EPSILON
+
+    normalised = layers.BatchNormalization(epsilon=EPSILON, name=norm_name)(x)
     return layers.ReLU(name=relu_name)(normalised)
 
 

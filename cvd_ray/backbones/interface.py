@@ -41,8 +41,9 @@ class Backbone(ABC):
 
     saliency_method: ClassVar[str | None] = None
     """The name of what `saliency` draws, for captions."""
+    has_keras_model: ClassVar[bool] = True
+    """Without one it cannot be fine-tuned, and only OpenVINO can run it."""
     model: "keras.Model | None" = None
-    """The definition. A backbone without one cannot be fine-tuned, nor run by TensorFlow."""
 
     def __init__(self, spec: BackboneSpec, seed: int) -> None:
         self.spec = spec

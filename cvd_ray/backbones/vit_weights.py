@@ -96,7 +96,6 @@ class Checkpoint:
         for name in sorted(self._names.keys() - wanted.keys()):
             if not _NOT_NEEDED.match(name):
                 raise self._file.misfit(_TITLE, f"cvd's has no place for {self._names[name]}")
-        self._check_config(shape)
         return shape
 
     def usage(self) -> dict[str, Any]:
@@ -144,6 +143,7 @@ class Checkpoint:
 
     def _guess_shape(self) -> Shape:
         width, _, patch, _ = self._size("patch_embed.proj.weight", 4)
+        self._check_config(width)
         numbers = [int(m[1]) for name in self._names if (m := re.match(r"blocks\.(\d+)\.", name))]
         saved = self._file.spec.shape if self._file.spec else {}
         heads = saved.get("heads") or self._config.get("num_attention_heads")
@@ -163,14 +163,11 @@ class Checkpoint:
             epsilon=saved.get("epsilon") or self._config.get("layer_norm_eps", 1e-6),
         )
 
-    def _check_config(self, shape: Shape) -> None:
-        if self._config.get("hidden_size", self._config.get("num_features")) not in (
-            None,
-            shape.width,
-        ):
+    def _check_config(self, width: int) -> None:
+        if self._config.get("hidden_size", self._config.get("num_features", width)) != width:
             raise InputError(
                 f"training.init: the config.json beside {self._file.init} is another model's, "
-                f"as these weights are {shape.width} wide. Give them a folder of their own."
+                f"as these weights are {width} wide. Give them a folder of their own."
             )
         if (activation := self._config.get("hidden_act", "gelu")) != "gelu":
             raise self._file.misfit(_TITLE, f"its activation is {activation}, and cvd's is gelu")

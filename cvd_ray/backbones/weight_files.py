@@ -150,9 +150,13 @@ def _from_hub(repository: str, name: str) -> str | None:
 def _safetensors(init: str, path: Path, opened: ExitStack) -> WeightFile:
     file = opened.enter_context(safe_open(path, "numpy"))
     shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.offset_keys()}
-    return WeightFile(
-        init, path, shapes, lambda n: file.get_tensor(n).astype(np.float32), file.metadata() or {}
-    )
+
+    def read(name: str) -> np.ndarray:
+        import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
+
+        return file.get_tensor(name).astype(np.float32)
+
+    return WeightFile(init, path, shapes, read, file.metadata() or {})
 
 
 def _keras(init: str, path: Path, opened: ExitStack) -> WeightFile:
