@@ -21,6 +21,8 @@ _DICOM_COLOURS = (
     *("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR", "RGB"),
     *("YBR_FULL", "YBR_FULL_422", "YBR_ICT", "YBR_RCT"),
 )
+# The prefix alone, or the group of the first element: the file's own header, or the identifiers.
+_DICOM_WITHOUT_PREAMBLE = (b"DICM", b"\x02\x00", b"\x08\x00")
 _TIFF_WHITE_IS_ZERO = 0
 _TIFF_PREVIEW = 1  # a bit of NewSubfileType
 
@@ -44,6 +46,8 @@ def decode(data: bytes) -> np.ndarray:
         kind, decoder = "PNG", _png
     elif data.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
         kind, decoder = "TIFF", _tiff
+    elif data.startswith(_DICOM_WITHOUT_PREAMBLE):
+        kind, decoder = "DICOM", _dicom
     else:
         raise Unreadable("not a JPEG, PNG, TIFF or DICOM file")
     try:
@@ -101,15 +105,11 @@ def _tiff(data: bytes) -> np.ndarray:
 
 
 def _dicom(data: bytes) -> np.ndarray:
-    import pydicom
     from pydicom.pixels import apply_color_lut
 
-    from cvd_ray.photographs.dicom_streams import check_expansion, jpeg_frame, samples
+    from cvd_ray.photographs.dicom_streams import jpeg_frame, read_dicom, samples
 
-    check_expansion(data, MAX_BYTES)
-    dataset = pydicom.dcmread(io.BytesIO(data))
-    if "PixelData" not in dataset:
-        raise Unreadable("the DICOM file holds no picture")
+    dataset = read_dicom(data, MAX_BYTES)
     if int(dataset.get("NumberOfFrames") or 1) > 1:
         raise Unreadable("the DICOM file holds several frames")
     _limit(dataset.Columns, dataset.Rows)

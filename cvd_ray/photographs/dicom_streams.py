@@ -6,7 +6,7 @@ import zlib
 import imagecodecs
 import numpy as np
 from PIL import Jpeg2KImagePlugin, JpegImagePlugin
-from pydicom import Dataset, uid
+from pydicom import Dataset, dcmread, uid
 from pydicom.encaps import generate_frames
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels import convert_color_space, pixel_array
@@ -27,10 +27,29 @@ _DECODERS = {
 _UNTRANSFORMED = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 
 
-def check_expansion(data: bytes, limit: int) -> None:
+def read_dicom(data: bytes, limit: int) -> Dataset:
+    """The data set of a file with a picture. Old archives leave out the preamble and header."""
+    if data.startswith(b"DICM") and data[128:132] != b"DICM":
+        data = data[4:]
+    _check_expansion(data, limit)
+    dataset = dcmread(io.BytesIO(data), force=True)
+    if "PixelData" not in dataset:
+        raise Unreadable("the DICOM file holds no picture")
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        if dataset["PixelData"].is_undefined_length:
+            raise Unreadable("the DICOM file has no header to say how its picture is compressed")
+        # With or without explicit types, uncompressed pixels are stored alike.
+        _, is_little_endian = dataset.original_encoding
+        dataset.file_meta.TransferSyntaxUID = (
+            uid.ExplicitVRLittleEndian if is_little_endian else uid.ExplicitVRBigEndian
+        )
+    return dataset
+
+
+def _check_expansion(data: bytes, limit: int) -> None:
     """Refuse a deflated file that expands past `limit`; pydicom would inflate all of it."""
     stream = io.BytesIO(data)
-    read_preamble(stream, force=False)
+    read_preamble(stream, force=True)
     meta = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag.group != 2)
     if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
         inflater = zlib.decompressobj(-zlib.MAX_WBITS)

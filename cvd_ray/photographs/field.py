@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from cvd_ray.photographs.failures import Ungradable
+from cvd_ray.photographs.rim import fit_rim
 
 _THUMBNAIL = 256
-_RIM_TOLERANCE = 1.0  # thumbnail pixels
 # The rim is a blend of retina and surround, so it would tell a white surround from a black one.
 _KEPT_RADIUS = 0.98
 
@@ -23,6 +23,12 @@ class Field:
     radius: float
     box: tuple[int, int, int, int]  # left, top, right, bottom
     is_round: bool
+    aspect: float = 1.0  # height over width, where resizing made the circle an ellipse
+
+    @property
+    def radii(self) -> np.ndarray:
+        """Across and down."""
+        return self.radius * np.array([1, self.aspect])
 
 
 def find_field(pixels: np.ndarray) -> Field:
@@ -41,7 +47,7 @@ def find_field(pixels: np.ndarray) -> Field:
 
 
 def crop(pixels: np.ndarray, field: Field, size: int) -> np.ndarray:
-    """The field as a (size, size, 3) square, black outside it and never stretched."""
+    """The field as a (size, size, 3) square, black outside it, in the eye's true proportions."""
     (x0, y0, x1, y1), (left, top, right, bottom) = _placement(field, size)
     square = np.zeros((size, size, 3), np.uint8)
     if right > left and bottom > top and x1 > x0 and y1 > y0:
@@ -59,9 +65,9 @@ def interior(field: Field, size: int) -> np.ndarray:
 
 def _placement(field: Field, size: int) -> tuple[np.ndarray, np.ndarray]:
     """The box to take from the photograph, and the box that it fills in the crop."""
-    radius = field.radius * _KEPT_RADIUS
-    scale = size / (2 * radius)
-    origin = np.array([field.x - radius, field.y - radius] * 2)
+    radii = np.tile(field.radii * _KEPT_RADIUS, 2)
+    scale = size / (2 * radii)
+    origin = np.array([field.x, field.y] * 2) - radii
     target = np.clip((np.array(field.box) - origin) * scale, 0, size)
     return np.rint(target / scale + origin).astype(int), np.rint(target).astype(int)
 
@@ -91,12 +97,12 @@ def _extent(box: tuple[int, int, int, int]) -> int:
 
 
 def _around(field: Field, box: tuple[int, int, int, int]) -> tuple[int, int, int, int]:
-    reach = 1.2 * field.radius
+    across, down = 1.2 * field.radii
     return (
-        max(box[0], int(field.x - reach)),
-        max(box[1], int(field.y - reach)),
-        min(box[2], int(field.x + reach) + 1),
-        min(box[3], int(field.y + reach) + 1),
+        max(box[0], int(field.x - across)),
+        max(box[1], int(field.y - down)),
+        min(box[2], int(field.x + across) + 1),
+        min(box[3], int(field.y + down) + 1),
     )
 
 
@@ -117,11 +123,12 @@ def _field_within(pixels: np.ndarray, box: tuple[int, int, int, int]) -> Field:
     (x0, y0), (x1, y1) = np.rint(np.array([low, high]) * step + (left, top)).astype(int).tolist()
     content = (x0, y0, x1, y1)
 
-    circle = _fit_circle(outline, outline[~on_frame.any(axis=1)].astype(float))
-    if circle is None:
+    rim = fit_rim(outline, outline[~on_frame.any(axis=1)].astype(float))
+    if rim is None:
         return Field((x0 + x1) / 2, (y0 + y1) / 2, _extent(content) / 2, content, is_round=False)
-    x, y = (circle[:2] + 0.5) * step + (left, top)
-    return Field(float(x), float(y), float((circle[2] + 0.5) * step.mean()), content, is_round=True)
+    x, y = ((rim[:2] + 0.5) * step + (left, top)).tolist()
+    radius = float((rim[2] + 0.5) * step.mean())
+    return Field(x, y, radius, content, is_round=True, aspect=float(rim[3]))
 
 
 def _foreground(thumbnail: np.ndarray) -> np.ndarray:
@@ -148,46 +155,3 @@ def _largest_outline(mask: np.ndarray) -> np.ndarray:
     if not outlines:
         raise Ungradable("blank frame")
     return max(outlines, key=cv2.contourArea).reshape(-1, 2)
-
-
-def _fit_circle(outline: np.ndarray, rim: np.ndarray) -> np.ndarray | None:
-    """(x, y, radius) of the circle that most of the rim lies on, if there is one.
-
-    Consensus among circles through evenly spaced triples, because shadows, notches, straight cuts
-    and labels that touch the field all pull a least-squares fit away.
-    """
-    if len(rim) < 24:
-        return None
-    starts = np.linspace(0, len(rim), 24, endpoint=False)[:, None, None]
-    spans = len(rim) * np.array([1 / 3, 1 / 5, 1 / 9])[:, None] * np.arange(3)
-    triples = rim[(starts + spans).astype(int).reshape(-1, 3) % len(rim)]
-    candidates = _circles_through(triples)
-    candidates = candidates[candidates[:, 2] < 0.75 * np.ptp(outline, axis=0).max()]
-    if not len(candidates):
-        return None
-    votes = (np.abs(_beyond(candidates, rim[::3])) < _RIM_TOLERANCE).sum(axis=1)
-    circle = candidates[[votes.argmax()]]
-    for _ in range(2):
-        on_rim = rim[np.abs(_beyond(circle, rim)[0]) < _RIM_TOLERANCE]
-        if len(on_rim) < 12:
-            return None
-        circle = _circles_through(on_rim[None])
-    arc = len(on_rim) / (4 * np.sqrt(2) * circle[0, 2])  # the pixel count of a whole circle
-    outside = np.mean(_beyond(circle, outline)[0] > 0.05 * circle[0, 2] + 1)
-    # A circle inscribed in a rectangle also touches a fair share of it, but leaves much outside.
-    return circle[0] if arc > 0.5 or (arc > 0.15 and outside < 0.2) else None
-
-
-def _circles_through(points: np.ndarray) -> np.ndarray:
-    """Least-squares (x, y, radius) for each set in an array of shape (sets, points, 2)."""
-    design = np.concatenate([2 * points, np.ones((*points.shape[:2], 1))], axis=2)
-    normal = design.swapaxes(1, 2) @ design + 1e-6 * np.eye(3)  # collinear points stay solvable
-    moments = design.swapaxes(1, 2) @ (points**2).sum(axis=2, keepdims=True)
-    x, y, c = np.linalg.solve(normal, moments)[..., 0].T
-    return np.stack([x, y, np.sqrt(np.maximum(c + x**2 + y**2, 1))], axis=1)
-
-
-def _beyond(circles: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """How far each point lies outside each circle."""
-    dx, dy = points[:, 0] - circles[:, :1], points[:, 1] - circles[:, 1:2]
-    return np.sqrt(dx**2 + dy**2) - circles[:, 2:]

@@ -8,8 +8,8 @@ import numpy as np
 
 from cvd_ray.photographs.decoding import decode
 from cvd_ray.photographs.failures import Ungradable
-from cvd_ray.photographs.field import Field, crop, find_field, interior
-from cvd_ray.photographs.quality import MEASURED_SIZE, Quality, measure, rejection
+from cvd_ray.photographs.field import Field, crop, find_field
+from cvd_ray.photographs.quality import Quality, measure, rejection
 
 MIN_FIELD_PIXELS = 32
 
@@ -34,9 +34,9 @@ def inspect(data: bytes) -> Photograph:
     pixels = decode(data)
     field = find_field(pixels)
     left, top, right, bottom = field.box
-    if min(right - left, bottom - top) < max(MIN_FIELD_PIXELS, 0.8 * field.radius):
+    if ((right - left, bottom - top) < np.maximum(MIN_FIELD_PIXELS, 0.8 * field.radii)).any():
         raise Ungradable("no field of view of usable size")
-    quality = measure(crop(pixels, field, MEASURED_SIZE), interior(field, MEASURED_SIZE))
+    quality = measure(pixels, field)
     if reason := rejection(quality, field.is_round):
         raise Ungradable(reason)
     return Photograph(pixels, field, quality)

@@ -1,14 +1,19 @@
 """Quality measures, and a gate that rejects only what no grader could use.
 
-All are taken on one small crop of the field, so resolution and borders do not enter into them.
+All are taken on small crops of the field, so resolution and borders do not enter into them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
+from cvd_ray.photographs.field import Field, crop, interior
+from cvd_ray.photographs.vessels import VESSEL_SIZE, find_vessels, have_colour_of_blood, share_near
+
 MEASURED_SIZE = 112
+# About three short stretches of vessel. Chance gives one or two in a picture that shows none.
+LEAST_VESSEL_VISIBILITY = 0.1
 
 
 @dataclass(frozen=True)
@@ -20,10 +25,11 @@ class Quality:
     underexposed: float  # share of the field that is nearly black
     overexposed: float  # share of the field that is nearly white
     warm_share: float  # share of the field with a hue from purple-red to yellow
+    vessel_visibility: float  # share of the field that is near a visible vessel
 
 
-def measure(square: np.ndarray, inside: np.ndarray) -> Quality:
-    """Measure an RGB crop where the mask `inside` is non-zero."""
+def measure(pixels: np.ndarray, field: Field) -> Quality:
+    square, inside = crop(pixels, field, MEASURED_SIZE), interior(field, MEASURED_SIZE)
     hue, saturation, value = cv2.split(cv2.cvtColor(square, cv2.COLOR_RGB2HSV))
     grey = cv2.cvtColor(square, cv2.COLOR_RGB2GRAY).astype(np.float32)
     fine, coarse = cv2.blur(grey, (3, 3)), cv2.blur(grey, (7, 7))
@@ -32,7 +38,10 @@ def measure(square: np.ndarray, inside: np.ndarray) -> Quality:
         return cv2.mean(plane.view(np.uint8) if plane.dtype == bool else plane, inside)[0]
 
     level = max(mean(grey), 1.0)
-    return Quality(
+    larger = crop(pixels, field, VESSEL_SIZE)
+    inside_larger = cv2.resize(inside, larger.shape[:2], interpolation=cv2.INTER_NEAREST)
+    vessels = find_vessels(larger, inside_larger)
+    quality = Quality(
         brightness=mean(value) / 255,
         contrast=mean(np.abs(fine - coarse)) / level,
         sharpness=mean(np.abs(grey - fine)) / level,
@@ -40,7 +49,16 @@ def measure(square: np.ndarray, inside: np.ndarray) -> Quality:
         underexposed=mean(value < 12),
         overexposed=mean(grey > 240),
         warm_share=mean(((hue <= 30) | (hue >= 160)) & (saturation > 40)),
+        vessel_visibility=share_near(vessels, inside_larger),
     )
+    if _could_be_skin(quality) and not have_colour_of_blood(vessels, larger):
+        return replace(quality, vessel_visibility=0.0)  # lashes and creases: an eye from outside
+    return quality
+
+
+def _could_be_skin(quality: Quality) -> bool:
+    """Warm, pale and not hazy. Haze, like a grey picture, takes the colour from true vessels."""
+    return quality.warm_share > 0.5 and quality.colourfulness < 0.6 and quality.contrast > 0.02
 
 
 def rejection(quality: Quality, is_round: bool) -> str | None:
@@ -49,8 +67,8 @@ def rejection(quality: Quality, is_round: bool) -> str | None:
         return "too dark"
     if quality.overexposed > 0.8:
         return "too bright"
-    if quality.contrast < 0.003:
-        return "blank frame"
+    if quality.vessel_visibility < LEAST_VESSEL_VISIBILITY:
+        return "no retinal detail"
     return None if _could_be_a_fundus(quality, is_round) else "not a fundus photograph"
 
 

@@ -17,7 +17,7 @@ from cvd_ray.photographs import decoding
 from cvd_ray.photographs.decoding import decode
 from cvd_ray.photographs.failures import PhotographError, Unreadable
 from cvd_ray.photographs.preparation import prepare
-from tests.scoring.pictures import dicom, difference, fundus, saved
+from tests.photographs.pictures import dicom, difference, fundus, saved, without_header
 
 PIXELS = fundus(size=96, width=128)
 WIDE = PIXELS.astype(np.uint16)
@@ -38,6 +38,10 @@ LOSSLESS = {
         np.dstack([WIDE * 257, 0 * WIDE[..., 0]]), photometric="rgb", extrasample=0
     ),
     "dicom": dicom(PIXELS),
+    "dicom without a preamble": dicom(PIXELS)[128:],
+    "dicom without a preamble or prefix": dicom(PIXELS)[132:],
+    "dicom without a header": without_header(dicom(PIXELS)),
+    "implicit dicom without a header": without_header(dicom(PIXELS), implicit=True),
     "dicom in planes": dicom(
         PIXELS, PlanarConfiguration=1, PixelData=np.moveaxis(PIXELS, -1, 0).tobytes()
     ),
@@ -233,6 +237,7 @@ def test_a_jpeg_with_a_cameras_padding_is_read():
             dicom(PIXELS[:9], stream=saved(PIXELS, "JPEG2000"), syntax=uid.JPEG2000),
             "differ in size",
         ),
+        (without_header(LOSSLESS["jpeg-ls dicom"]), "how its picture is compressed"),
         (dicom(np.stack([PIXELS, PIXELS])), "several frames"),
         (dicom(PIXELS, PhotometricInterpretation="YBR_PARTIAL_422"), "colour space"),
         (bundled("MR_small_jpeg_ls_lossless.dcm"), "signed"),
@@ -263,10 +268,11 @@ def test_a_huge_picture_is_refused_from_its_header():
             decode(data)
 
 
-def test_a_deflated_dicom_may_not_expand_past_the_size_limit(monkeypatch):
+@pytest.mark.parametrize("start", [0, 132])
+def test_a_deflated_dicom_may_not_expand_past_the_size_limit(monkeypatch, start):
     monkeypatch.setattr(decoding, "MAX_BYTES", 10_000)
     with pytest.raises(Unreadable, match="expands"):
-        decode(dicom(np.zeros_like(PIXELS), syntax=uid.DeflatedExplicitVRLittleEndian))
+        decode(dicom(np.zeros_like(PIXELS), syntax=uid.DeflatedExplicitVRLittleEndian)[start:])
 
 
 @given(st.sampled_from([JPEG, *LOSSLESS.values()]), st.integers(0, 900), st.binary(max_size=4))

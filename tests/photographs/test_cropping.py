@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_sample_images
 
 from cvd_ray.photographs.decoding import decode
-from cvd_ray.photographs.failures import Ungradable
 from cvd_ray.photographs.field import find_field
 from cvd_ray.photographs.preparation import inspect, prepare
-from tests.scoring.pictures import difference, fundus, saved
+from tests.photographs.pictures import difference, fundus, saved, verdict
 
 RETINA = fundus(size=640)[110:530, 110:530]  # wholly inside the drawn field
 NOISE = np.random.default_rng(0)
@@ -39,14 +38,6 @@ def lettered(pixels):
 
 def barred(pixels):
     return cv2.rectangle(pixels, (670, 0), (720, 600), (255, 255, 255), -1)
-
-
-def verdict(pixels):
-    try:
-        inspect(saved(pixels, "TIFF"))
-    except Ungradable as error:
-        return error.reason
-    return "ok"
 
 
 FRAMES = {
@@ -76,6 +67,7 @@ def test_the_crop_does_not_depend_on_what_surrounds_the_field(case):
 def test_the_circle_is_found_even_where_the_frame_cuts_it(x, y, radius, surround):
     field = find_field(framed(x, y, radius, surround))
     assert field.is_round
+    assert field.aspect == 1
     assert (field.x, field.y, field.radius) == pytest.approx((x, y, radius), abs=0.02 * radius)
 
 
@@ -89,6 +81,33 @@ def test_a_cut_circle_is_padded_with_black_and_not_stretched(surround):
     assert not crop[:9].any()
     assert not crop[-9:].any()
     assert difference(crop[12:-12], whole[12:-12]) < 2
+
+
+@given(
+    aspect=st.floats(0.55, 1.8), radius=st.integers(120, 370), surround=st.sampled_from([0, 255])
+)
+def test_a_field_that_resizing_made_elliptical_is_made_round_again(aspect, radius, surround):
+    whole = framed(radius=radius, surround=surround)
+    resized = cv2.resize(whole, None, fx=1, fy=aspect)
+    assert find_field(resized).aspect == pytest.approx(aspect, rel=0.03)
+    assert difference(*(prepare(saved(pixels, "TIFF"), 64) for pixels in (resized, whole))) < 3
+
+
+def trimmed_to_a_square(pixels):
+    rows, columns = np.nonzero(pixels.max(axis=2) > 30)
+    trimmed = pixels[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+    return cv2.resize(trimmed, (512, 512), interpolation=cv2.INTER_AREA)
+
+
+def test_a_cut_field_that_was_trimmed_and_made_square_keeps_its_crop():
+    cut = framed(radius=360)
+    assert difference(prepare(saved(trimmed_to_a_square(cut)), 64), prepare(saved(cut), 64)) < 2
+
+
+def test_a_real_field_that_was_trimmed_and_made_square_keeps_its_crop(reference_data):
+    data = (reference_data / "fundus/cameras/idrid_10005.jpg").read_bytes()
+    square = saved(trimmed_to_a_square(decode(data)))
+    assert difference(prepare(square, 112), prepare(data, 112)) < 2
 
 
 def test_a_dark_exposure_keeps_its_field_and_is_scored():
@@ -171,8 +190,7 @@ def test_real_photographs_of_usable_quality_are_not_rejected(reference_data):
         variants = (pixels, small, padded(pixels, 0), padded(pixels, 255), pixels // 3)
         assert [verdict(variant) for variant in variants] == ["ok"] * len(variants)
     verdicts = [verdict(decode(path.read_bytes())) for path in folder.glob("rahim/*.jpg")]
-    assert len(verdicts) == 600
-    assert verdicts.count("ok") >= 594
+    assert verdicts == ["ok"] * 600
 
 
 def test_real_cameras_fields_are_round_and_fill_the_crop(reference_data):
@@ -180,4 +198,5 @@ def test_real_cameras_fields_are_round_and_fill_the_crop(reference_data):
     for name in pd.read_csv(folder / "index.csv").file:
         photograph = inspect((folder / name).read_bytes())
         assert photograph.field.is_round
+        assert photograph.field.aspect == 1
         assert photograph.crop(100)[50].max(axis=1).min() > 10
