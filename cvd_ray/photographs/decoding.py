@@ -4,13 +4,14 @@ import io
 import warnings
 
 import imagecodecs
+import kornia_rs
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 from cvd_ray.photographs.failures import Unreadable
 from cvd_ray.photographs.jpeg_stream import require_complete
-from cvd_ray.photographs.png_stream import exif_chunk, inflated
+from cvd_ray.photographs.png_stream import exif_chunk, is_plain_rgb
 
 MAX_PIXELS = 100_000_000
 MAX_BYTES = 512 * 2**20
@@ -80,7 +81,11 @@ def _png(data: bytes) -> np.ndarray:
     _limit(*image.size)
     exif = Image.Exif()
     exif.load(exif_chunk(data))
-    return _upright(_rgb(_eight_bits(imagecodecs.png_decode(inflated(data)))), exif)
+    if is_plain_rgb(data):  # what cameras write, in half the time that libpng takes
+        pixels = np.asarray(kornia_rs.io.decode_image_png_u8(data, image.size[::-1], "rgb"))
+    else:
+        pixels = _rgb(_eight_bits(imagecodecs.png_decode(data)))
+    return _upright(pixels, exif)
 
 
 def _tiff(data: bytes) -> np.ndarray:

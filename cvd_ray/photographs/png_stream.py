@@ -1,42 +1,27 @@
-"""The chunks of a PNG file, for what libpng does slowly or does not report."""
+"""The chunks of a PNG file, for what its decoders do not report."""
 
 import struct
-from collections.abc import Iterator
-
-import imagecodecs
 
 _SIGNATURE_BYTES = 8
-_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
+_EIGHT_BIT_RGB = bytes([8, 2])  # the header's bit depth and colour type
 
 
-def inflated(png: bytes) -> bytes:
-    """The same PNG with its pixel data stored uncompressed, for libpng to do the rest.
-
-    Half of decoding a PNG is inflating it, which libdeflate does twice as fast as libpng's zlib.
-    """
-    width, height, depth, colour, _, _, interlaced = struct.unpack_from(">IIBBBBB", png, 16)
-    if interlaced:
-        return png
-    view, spans = memoryview(png), list(_contents(png, b"IDAT"))
-    size = height * (1 + (width * _SAMPLES[colour] * depth + 7) // 8)
-    # The stream's own checksum is verified here, and `out` bounds what it may expand to.
-    stream = b"".join(view[span] for span in spans)
-    stored = imagecodecs.deflate_encode(imagecodecs.deflate_decode(stream, out=size), level=0)
-    checksum = imagecodecs.deflate_crc32(stored, imagecodecs.deflate_crc32(b"IDAT"))
-    chunk = (struct.pack(">I4s", len(stored), b"IDAT"), stored, struct.pack(">I", checksum))
-    return b"".join((view[: spans[0].start - 8], *chunk, view[spans[-1].stop + 4 :]))
+def is_plain_rgb(png: bytes) -> bool:
+    """Whether its samples are 8-bit RGB as they stand, with no colour that means transparent."""
+    return _chunk(png, b"IHDR")[8:10] == _EIGHT_BIT_RGB and not _chunk(png, b"tRNS")
 
 
 def exif_chunk(png: bytes) -> bytes:
     """Empty if there is none. It may follow the pixels, which Pillow would decode to reach it."""
-    return png[next(_contents(png, b"eXIf"), slice(0))]
+    return _chunk(png, b"eXIf")
 
 
-def _contents(png: bytes, wanted: bytes) -> Iterator[slice]:
-    """Where the chunks of one kind lie, without their length, name and checksum."""
+def _chunk(png: bytes, wanted: bytes) -> bytes:
+    """The contents of the first chunk of a kind; empty if there is none."""
     position, kind = _SIGNATURE_BYTES, b""
     while position + 8 <= len(png) and kind != b"IEND":
         length, kind = struct.unpack_from(">I4s", png, position)
         if kind == wanted:
-            yield slice(position + 8, position + 8 + length)
+            return png[position + 8 : position + 8 + length]
         position += length + 12
+    return b""

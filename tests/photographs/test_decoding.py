@@ -115,6 +115,10 @@ def test_what_is_transparent_is_black():
     assert not decode(saved(pixels)).any()
 
 
+def test_a_pngs_transparent_colour_is_black():
+    assert not decode(saved(np.full_like(PIXELS, 255), transparency=(255, 255, 255))).any()
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_orientation_is_applied_once(kind, orientation):
@@ -237,6 +241,7 @@ def test_a_jpeg_with_a_cameras_padding_is_read():
             dicom(PIXELS[:9], stream=saved(PIXELS, "JPEG2000"), syntax=uid.JPEG2000),
             "differ in size",
         ),
+        (LOSSLESS["png"][:5000] + b"flipped" + LOSSLESS["png"][5007:], "damaged"),
         (without_header(LOSSLESS["jpeg-ls dicom"]), "how its picture is compressed"),
         (dicom(np.stack([PIXELS, PIXELS])), "several frames"),
         (dicom(PIXELS, PhotometricInterpretation="YBR_PARTIAL_422"), "colour space"),
