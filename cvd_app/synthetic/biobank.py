@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from cvd_app.synthetic import biobank_fields as fields
 from cvd_app.synthetic import biobank_headers as headers
 from cvd_app.synthetic.codes import NO_CODE, spelt, version_of
+from cvd_app.synthetic.further_outcomes import PROCEDURES
 from cvd_app.synthetic.population import Population
 from cvd_app.synthetic.table_files import (
     CSV,
@@ -35,7 +36,7 @@ class Dialect:
     labels: bool = False
     files: int = 1
     records: Style | None = None
-    """If set, diagnoses and deaths are in record-level tables of this style, not in fields."""
+    """If set, diagnoses, procedures and deaths are in record-level tables of this style."""
 
     def write(self, files: TableFiles, population: Population) -> None:
         people = population.people
@@ -44,6 +45,7 @@ class Dialect:
             self._write_records(files, population, self.records)
         else:
             values += [*fields.death_fields(people), *fields.summary_diagnosis_fields(population)]
+            values += fields.summary_procedure_fields(population)
         values.sort(key=lambda it: (it.field, it.instance or 0))
         for part in range(self.files):
             columns = {self.naming.participant: as_arrow(people["person_id"])}
@@ -68,10 +70,17 @@ class Dialect:
         if field in headers.ICD_FIELDS:
             texts = as_arrow(self._spelt(np.zeros(0, int))).dictionary
             return [texts.take(slot) for slot in slots]
+        if field == headers.PROCEDURE_FIELD:
+            return [self._procedures.take(slot) for slot in slots]
         if self.labels and field in headers.LABELS:
             codes, labels = map(pa.array, zip(*headers.LABELS[field].items(), strict=True))
             return [labels.take(pc.index_in(slot, codes)) for slot in slots]
         return slots
+
+    @property
+    def _procedures(self) -> pa.Array:
+        labelled = [f"{code} {title}" for code, title in PROCEDURES.items()]
+        return pa.array(labelled if self.labels else [code.replace(".", "") for code in PROCEDURES])
 
     def _spelt(self, codes: Any) -> pd.Categorical:
         return spelt(codes, "label" if self.labels else "code")
@@ -130,6 +139,17 @@ class Dialect:
             diag_icd9_nb=blank(len(code)),
             diag_icd10=self._spelt(code.mask(is_icd9, NO_CODE)),
             diag_icd10_nb=blank(len(code)),
+        )
+        procedures = population.procedures
+        append(
+            "hesin_oper",
+            procedures,
+            procedures["episode"],
+            arr_index=np.zeros(len(procedures), int),
+            level=np.ones(len(procedures), int),
+            # An operation without a date of its own has that of its episode.
+            opdate=procedures["date"].mask(procedures["person_id"] % 4 == 0),
+            oper4=self._procedures.take(procedures["code"].cat.codes.to_numpy()),
         )
         for record, registered in enumerate(fields.death_registrations(people)):
             dead = people[registered]

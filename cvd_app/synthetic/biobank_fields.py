@@ -79,9 +79,13 @@ def _visit_fields(visits: pd.DataFrame, instance: int) -> dict[int, list[Any]]:
         6153: [slot.where(visits["sex"] == "F") for slot in medication],
         6177: [slot.where(visits["sex"] == "M") for slot in medication],
         20002: illnesses,
+        20003: _ticked({1140874138: number % 8 == 0, 1140861958: visits["statin"] == 1}, none=None),
         20008: [year.where(slot.notna()) for slot in illnesses],
         20116: [(number % 2).mask(smoker, 2).mask(unsure, _DECLINED)],
+        21001: [visits["bmi"]],
         30690: [visits["cholesterol_mmol_l"]],
+        30700: [visits["creatinine_umol_l"]],
+        30750: [visits["hba1c_mmol_mol"]],
         30760: [visits["hdl_mmol_l"]],
     }
 
@@ -119,10 +123,22 @@ def summary_diagnosis_fields(population: Population) -> Iterator[FieldValues]:
     first["date"] = first["date"].where(first["date"].notna(), stand_in)
     for version, (code_field, date_field, slot_count) in _SUMMARY_FIELDS.items():
         rows = first[version_of(first["code"]) == version]
-        at = np.full((slot_count, len(people)), -1)
-        slot = rows.groupby("person_id").cumcount()
-        at[slot, people.get_indexer(pd.Index(rows["person_id"]))] = np.arange(len(rows))
-        takes = [pa.array(indices, mask=indices < 0) for indices in at]
-        for field, values in ((code_field, rows["code"]), (date_field, rows["date"])):
-            array = as_arrow(values)
-            yield FieldValues(field, None, [array.take(indices) for indices in takes])
+        yield from _in_slots(people, rows, code_field, date_field, slot_count)
+
+
+def summary_procedure_fields(population: Population) -> Iterator[FieldValues]:
+    rows = population.procedures
+    people = pd.Index(population.people["person_id"])
+    yield from _in_slots(people, rows.assign(code=rows["code"].cat.codes), 41272, 41282, 4)
+
+
+def _in_slots(
+    people: pd.Index, rows: pd.DataFrame, code_field: int, date_field: int, slot_count: int
+) -> Iterator[FieldValues]:
+    at = np.full((slot_count, len(people)), -1)
+    slot = rows.groupby("person_id").cumcount()
+    at[slot, people.get_indexer(pd.Index(rows["person_id"]))] = np.arange(len(rows))
+    takes = [pa.array(indices, mask=indices < 0) for indices in at]
+    for field, values in ((code_field, rows["code"]), (date_field, rows["date"])):
+        array = as_arrow(values)
+        yield FieldValues(field, None, [array.take(indices) for indices in takes])

@@ -19,23 +19,30 @@ TITLES = {
     6153: "Medication for cholesterol, blood pressure, diabetes, or take exogenous hormones",
     6177: "Medication for cholesterol, blood pressure or diabetes",
     20002: "Non-cancer illness code, self-reported",
+    20003: "Treatment/medication code",
     20008: "Interpolated Year when non-cancer illness first diagnosed",
     20116: "Smoking status",
     21000: "Ethnic background",
+    21001: "Body mass index (BMI)",
     30690: "Cholesterol",
+    30700: "Creatinine",
+    30750: "Glycated haemoglobin (HbA1c)",
     30760: "HDL cholesterol",
     40000: "Date of death",
     40001: "Underlying (primary) cause of death: ICD10",
     40002: "Contributory (secondary) causes of death: ICD10",
     41270: "Diagnoses - ICD10",
     41271: "Diagnoses - ICD9",
+    41272: "Operative procedures - OPCS4",
     41280: "Date of first in-patient diagnosis - ICD10",
     41281: "Date of first in-patient diagnosis - ICD9",
+    41282: "Date of first operative procedure - OPCS4",
 }
 ICD_FIELDS = (40001, 40002, 41270, 41271)
-LIST_FIELDS = (6150, 6153, 6177, 41270, 41271)
+PROCEDURE_FIELD = 41272
+LIST_FIELDS = (6150, 6153, 6177, 41270, 41271, PROCEDURE_FIELD)
 """The Research Analysis Platform puts all slots of these in one cell."""
-_DATE_FIELDS = (53, 191, 40000, 41280, 41281)
+_DATE_FIELDS = (53, 191, 40000, 41280, 41281, 41282)
 
 _NO_ANSWER = {-1: "Do not know", -3: "Prefer not to answer", -7: "None of the above"}
 _MEDICATION = {1: "Cholesterol lowering medication", 2: "Blood pressure medication", **_NO_ANSWER}
@@ -56,6 +63,7 @@ LABELS: dict[int, dict[int, str]] = {
     6153: _MEDICATION,
     6177: _MEDICATION,
     20002: {1081: "stroke", 1111: "asthma"},
+    20003: {1140861958: "simvastatin", 1140874138: "nystatin"},
     20116: {0: "Never", 1: "Previous", 2: "Current", **_NO_ANSWER},
     21000: {
         1001: "British",
@@ -80,7 +88,11 @@ def _numbered(pattern: str) -> Callable[[int, int | None, int | None], str]:
             field,
             instance or 0,
             slot or 0,
-            kind="ts" if field in _DATE_FIELDS else "s" if field in ICD_FIELDS else "n",
+            kind="ts"
+            if field in _DATE_FIELDS
+            else "s"
+            if field in (*ICD_FIELDS, PROCEDURE_FIELD)
+            else "n",
             title=re.sub(r"\W+", "_", TITLES[field].lower()),
         )
 

@@ -31,6 +31,11 @@ _NAMED = {
     },
     "diabetes": {"E11.9": "Type 2 diabetes, without complications", "250.0": "Diabetes mellitus"},
     "hypertension": {"I10": "Essential (primary) hypertension", "401.9": "Essential hypertension"},
+    "heart_failure": {
+        "I50.0": "Congestive heart failure",
+        "I50.9": "Heart failure, unspecified",
+        "428.0": "Congestive heart failure",
+    },
     # Neighbours of the codes above, which a careless match takes for them.
     "near_miss": {
         "I26.9": "Pulmonary embolism",
@@ -40,7 +45,7 @@ _NAMED = {
         "H43.3": "Other vitreous opacities",
         "E16.2": "Hypoglycaemia, unspecified",
         "041.0": "Streptococcal infection",
-        "413.9": "Angina pectoris",
+        "415.1": "Pulmonary embolism and infarction",
         "432.1": "Subdural haemorrhage",
         "362.6": "Peripheral retinal degenerations",
         "379.24": "Other vitreous opacities",

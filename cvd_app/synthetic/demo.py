@@ -6,8 +6,10 @@ from cvd_app.synthetic.export import FIRST_ID, Export
 from cvd_app.synthetic.study_file import claim_folder
 from cvd_core import storage
 
+_RISK_FACTORS = ["age", "sex", "smoker", "sbp_mmhg", "diabetes", "bmi"]
 # Small enough for a laptop. The paper's network and schedule are the defaults.
 _SETTINGS = {
+    "outcomes": ["cvd", "heart_failure"],
     "training": {
         "backbone": "densenet-tiny",
         "image_size": 96,
@@ -17,6 +19,18 @@ _SETTINGS = {
         "batch_size": 16,
         "optimizer": "adam",
         "learning_rate": 0.002,
+    },
+    # Each network that sees the photograph is trained from the pixels up, so there are only four.
+    "models": {
+        **{name: {} for name in ("logistic", "image", "clinical", "multimodal")},
+        **{name: {} for name in ("pce", "framingham")},
+        "base_risk": {"inputs": _RISK_FACTORS, "target": "incident", "method": "cox"},
+        "retina_risk": {
+            "inputs": ["photograph", *_RISK_FACTORS],
+            "target": "incident",
+            "baseline": "base_risk",
+        },
+        "retinal_age": {"inputs": ["photograph"], "target": "age"},
     },
 }
 

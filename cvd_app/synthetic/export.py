@@ -13,7 +13,7 @@ import pyarrow as pa
 from cvd_app.synthetic import hospital
 from cvd_app.synthetic.biobank import DIALECTS
 from cvd_app.synthetic.diagnoses import MAX_MEAN_DIAGNOSES
-from cvd_app.synthetic.omop import OMOP_SETTINGS, write_omop
+from cvd_app.synthetic.omop import write_omop
 from cvd_app.synthetic.people import CENSOR_DATES, RecordKeeping
 from cvd_app.synthetic.population import Population, draw_population
 from cvd_app.synthetic.study_file import claim_folder
@@ -26,8 +26,10 @@ from cvd_core.tables import COHORT
 TRUTH = pa.schema(
     [
         *map(COHORT.field, hospital.LABELLED_COLUMNS),
+        *hospital.FURTHER_COLUMNS,
         ("history", pa.string()),
         ("severity", pa.float64()),
+        ("retinal_age", pa.float64()),
         ("true_risk", pa.float64()),
     ]
 )
@@ -48,7 +50,7 @@ class Format:
 
 
 _TABLES = {"format": "tables"}
-_OMOP = {"format": "omop", **OMOP_SETTINGS}
+_OMOP = {"format": "omop"}
 _BIOBANK = {
     "format": "ukb",
     "censor_date": {country: date.fromisoformat(day) for country, day in CENSOR_DATES.items()},
@@ -147,7 +149,8 @@ class Export:
             for name in rows["image_id"]:
                 open(storage.join(folder, name), "wb").close()
             return
-        for row in rows[["image_id", "person_id", "instance", "eye", "severity"]].itertuples():
+        shown = ["image_id", "person_id", "instance", "eye", "severity", "retinal_age"]
+        for row in rows[shown].itertuples():
             data = self._draw(row) if self.images == "drawn" else b""
             storage.write_bytes(storage.join(folder, str(row.image_id)), data)
 
@@ -156,7 +159,10 @@ class Export:
 
         eye_number = 4 * row.person_id + 2 * row.instance + (row.eye == "right")
         seed = self.seed << 32 | eye_number
-        return draw_fundus(row.severity, seed=seed, size=self.image_size, eye=row.eye).encode()
+        eye = draw_fundus(
+            row.severity, seed=seed, size=self.image_size, eye=row.eye, age=row.retinal_age
+        )
+        return eye.encode()
 
 
 def write_export(

@@ -3,19 +3,32 @@
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from cvd_app.synthetic.codes import spelt, version_of
+from cvd_app.synthetic.further_outcomes import FURTHER_OUTCOMES
 from cvd_app.synthetic.population import Population
-from cvd_app.synthetic.readings import lipids_in_mg_dl, readings
+from cvd_app.synthetic.readings import in_conventional_units, readings
 from cvd_app.synthetic.table_files import CSV, Columns, Style, TableFiles, formatted
-from cvd_core.tables import COHORT
+from cvd_core.tables import COHORT, OutcomeColumns
 
 LABELLED_COLUMNS = [name for name in COHORT.names if name not in ("image_uri", "split")]
+FURTHER_COLUMNS = pa.schema(
+    [
+        *((name, pa.float64()) for name in ("bmi", "hba1c_mmol_mol", "creatinine_umol_l")),
+        ("statin", pa.int8()),
+        *(field for name in FURTHER_OUTCOMES for field in OutcomeColumns(name).fields),
+    ]
+)
 
 _NAMES = {"sbp_mmhg": "sbp", "cholesterol_mmol_l": "cholesterol", "hdl_mmol_l": "hdl"}
+_NAMES |= {"hba1c_mmol_mol": "hba1c", "creatinine_umol_l": "creatinine"}
 _UNITS = {"sbp_mmhg": "mmHg", "cholesterol_mmol_l": "mmol/L", "hdl_mmol_l": "mmol/L"}
+_UNITS |= {"bmi": "kg/m2", "hba1c_mmol_mol": "mmol/mol", "creatinine_umol_l": "µmol/L"}
 _LAB_ITEMS = {"cholesterol_mmol_l": 50907, "hdl_mmol_l": 50904}
+_LAB_ITEMS |= {"hba1c_mmol_mol": 50852, "creatinine_umol_l": 50912}
 _CLINIC_NAMES = {"sbp_mmhg": "Blood Pressure", "smoker": "Smoker", "bp_treated": "BP Treatment"}
+_CLINIC_NAMES |= {"bmi": "BMI (kg/m2)", "statin": "Statin"}
 _TIME = "%Y-%m-%d 14:30:00"
 
 MIMIC_MAPPING: dict[str, Any] = {
@@ -59,13 +72,17 @@ MIMIC_MAPPING: dict[str, Any] = {
 
 
 def write_manifest(files: TableFiles, population: Population) -> None:
-    rows = population.photographs[LABELLED_COLUMNS]
+    rows = population.photographs[[*LABELLED_COLUMNS, *FURTHER_COLUMNS.names]]
     files.append("manifest", rows.rename(columns={"image_id": "image"}))
 
 
 def write_photograph_list(files: TableFiles, population: Population, style: Style = CSV) -> None:
     rows = population.photographs[["person_id", "image_id", "photo_date", "eye"]]
     files.append("photographs", rows.rename(columns={"image_id": "image"}), style)
+
+
+def _write_procedures(files: TableFiles, population: Population, style: Style = CSV) -> None:
+    files.append("procedures", population.procedures[["person_id", "code", "date"]], style)
 
 
 def write_tables(files: TableFiles, population: Population, style: Style = CSV) -> None:
@@ -104,6 +121,7 @@ def write_tables(files: TableFiles, population: Population, style: Style = CSV) 
         },
         style,
     )
+    _write_procedures(files, population, style)
     write_photograph_list(files, population, style)
 
 
@@ -159,6 +177,7 @@ def write_mimic(files: TableFiles, population: Population) -> None:
         },
     )
     _write_mimic_readings(files, readings(population.visits))
+    _write_procedures(files, population)
     write_photograph_list(files, population)
 
 
@@ -171,11 +190,11 @@ def _write_mimic_readings(files: TableFiles, taken: pd.DataFrame) -> None:
             "subject_id": lab["person_id"],
             "itemid": lab["measure"].map(_LAB_ITEMS),
             "charttime": formatted(lab["date"], _TIME),
-            "valuenum": lipids_in_mg_dl(lab),
-            "valueuom": ["mg/dL"] * len(lab),
+            "valuenum": in_conventional_units(lab),
+            "valueuom": (lab["measure"] == "hba1c_mmol_mol").map({True: "%", False: "mg/dL"}),
         },
     )
-    result = clinic["value"].astype(int).astype(str)
+    result = clinic["value"].astype(str).str.removesuffix(".0")
     files.append(
         "omr",
         {

@@ -1,48 +1,51 @@
 """OMOP CDM tables, with the columns that versions 5.3 and 5.4 share."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from cvd_app.synthetic.codes import CODES, NO_CODE, spelt
+from cvd_app.synthetic.further_outcomes import PROCEDURES
 from cvd_app.synthetic.hospital import admission_ids, write_photograph_list
+from cvd_app.synthetic.people import days
 from cvd_app.synthetic.population import Population
-from cvd_app.synthetic.readings import lipids_in_mg_dl, readings
+from cvd_app.synthetic.readings import in_conventional_units, readings
 from cvd_app.synthetic.table_files import CSV, Columns, Style, TableFiles
 
 # OMOP leaves the ids from two billion up to a site's own concepts.
 _FIRST_CODE_CONCEPT = 2_000_001_000
-_SMOKER, _BP_TREATED = 2_000_000_001, 2_000_000_002
-_CONCEPTS = {
-    "sbp_mmhg": 3004249,
-    "cholesterol_mmol_l": 3027114,
-    "hdl_mmol_l": 3007070,
-    "smoker": _SMOKER,
-    "bp_treated": _BP_TREATED,
+_FIRST_PROCEDURE_CONCEPT = 2_000_000_100
+_CONCEPTS_AND_UNITS = {
+    "sbp_mmhg": (3004249, 8876),
+    "cholesterol_mmol_l": (3027114, 8840),
+    "hdl_mmol_l": (3007070, 8840),
+    "bmi": (3038553, 9531),
+    "hba1c_mmol_mol": (3004410, 8554),
+    "creatinine_umol_l": (3016723, 8840),
 }
-_UNITS = {"sbp_mmhg": 8876, "cholesterol_mmol_l": 8840, "hdl_mmol_l": 8840}
+_SMOKING_STATUS, _DAILY_SMOKER, _NEVER_SMOKER = 43054909, 45881517, 45879404
+# A made-up product, and its ancestor: ATC C09, and the ingredient atorvastatin.
+_DRUGS = {"bp_treated": (2_000_000_001, 21601782), "statin": (2_000_000_002, 1545958)}
 _RACES = {"white": 8527, "black": 8516, "asian": 8515}
-
-OMOP_SETTINGS: dict[str, Any] = {
-    "measurement_concepts": {"smoker": [_SMOKER], "bp_treated": [_BP_TREATED]}
-}
 
 
 def write_omop(
     files: TableFiles, population: Population, style: Style = CSV, *, capitals: bool = False
 ) -> None:
-    people = population.people
+    people, taken = population.people, readings(population.visits)
     tables = {
         "person": _person(people),
         "observation_period": _observation_period(people),
         "death": _death(people[people["death_date"].notna()]),
         "condition_occurrence": _condition_occurrence(population.diagnoses),
-        "measurement": _measurement(readings(population.visits)),
+        "measurement": _measurement(taken[taken["measure"].isin(list(_CONCEPTS_AND_UNITS))]),
+        "observation": _observation(taken[taken["measure"] == "smoker"]),
+        "drug_exposure": _drug_exposure(taken[taken["measure"].isin(list(_DRUGS))]),
+        "procedure_occurrence": _procedure_occurrence(population.procedures),
     }
     spell = str.upper if capitals else str.lower
     if not files.started:
         tables["concept"] = _concept()
+        tables["concept_ancestor"] = _concept_ancestor()
     for name, columns in tables.items():
         files.append(spell(name), {spell(key): values for key, values in columns.items()}, style)
     write_photograph_list(files, population, style)
@@ -92,21 +95,76 @@ def _condition_occurrence(diagnoses: pd.DataFrame) -> Columns:
     }
 
 
+def _procedure_occurrence(procedures: pd.DataFrame) -> Columns:
+    code = procedures["code"]
+    return {
+        "procedure_occurrence_id": admission_ids(procedures),
+        "person_id": procedures["person_id"],
+        "procedure_concept_id": np.zeros(len(procedures), int),
+        "procedure_date": procedures["date"],
+        "procedure_source_value": code,
+        "procedure_source_concept_id": _FIRST_PROCEDURE_CONCEPT + code.cat.codes.astype(int),
+    }
+
+
+def _row_ids(rows: pd.DataFrame) -> pd.Series:
+    return rows["person_id"] * 100 + rows.groupby("person_id").cumcount()
+
+
+def _looked_up(rows: pd.DataFrame, pairs: dict[str, tuple[int, int]], place: int) -> pd.Series:
+    return rows["measure"].map({name: pair[place] for name, pair in pairs.items()}).astype(int)
+
+
 def _measurement(taken: pd.DataFrame) -> Columns:
     return {
-        "measurement_id": taken["person_id"] * 100 + taken.groupby("person_id").cumcount(),
+        "measurement_id": _row_ids(taken),
         "person_id": taken["person_id"],
-        "measurement_concept_id": taken["measure"].map(_CONCEPTS),
+        "measurement_concept_id": _looked_up(taken, _CONCEPTS_AND_UNITS, 0),
         "measurement_date": taken["date"],
-        "value_as_number": lipids_in_mg_dl(taken),
-        "unit_concept_id": taken["measure"].map(_UNITS).fillna(0).astype(int),
+        "value_as_number": in_conventional_units(taken),
+        "unit_concept_id": _looked_up(taken, _CONCEPTS_AND_UNITS, 1),
+    }
+
+
+def _observation(asked: pd.DataFrame) -> Columns:
+    return {
+        "observation_id": _row_ids(asked),
+        "person_id": asked["person_id"],
+        "observation_concept_id": np.full(len(asked), _SMOKING_STATUS),
+        "observation_date": asked["date"],
+        "value_as_concept_id": np.where(asked["value"] == 1, _DAILY_SMOKER, _NEVER_SMOKER),
+    }
+
+
+def _drug_exposure(asked: pd.DataFrame) -> Columns:
+    """The treated have a course that covers the visit. Some others begin one the day after."""
+    rows = asked[(asked["value"] == 1) | (asked["person_id"] % 5 == 0)]
+    start = rows["date"] + days(np.where(rows["value"] == 1, -60, 1))
+    return {
+        "drug_exposure_id": _row_ids(rows),
+        "person_id": rows["person_id"],
+        "drug_concept_id": _looked_up(rows, _DRUGS, 0),
+        "drug_exposure_start_date": start,
+        "drug_exposure_end_date": start + days(90),
     }
 
 
 def _concept() -> Columns:
-    return {
+    diagnoses = {
         "concept_id": _FIRST_CODE_CONCEPT + CODES.index.to_numpy(),
         "concept_name": CODES["title"],
         "vocabulary_id": CODES["version"].map({9: "ICD9CM", 10: "ICD10"}),
         "concept_code": CODES["dotted"],
     }
+    procedures = {
+        "concept_id": _FIRST_PROCEDURE_CONCEPT + np.arange(len(PROCEDURES)),
+        "concept_name": list(PROCEDURES.values()),
+        "vocabulary_id": ["OPCS4"] * len(PROCEDURES),
+        "concept_code": list(PROCEDURES),
+    }
+    return {name: [*values, *procedures[name]] for name, values in diagnoses.items()}
+
+
+def _concept_ancestor() -> Columns:
+    products, ancestors = zip(*_DRUGS.values(), strict=True)
+    return {"ancestor_concept_id": list(ancestors), "descendant_concept_id": list(products)}

@@ -51,7 +51,7 @@ def draw_people(rng: np.random.Generator, numbers: range, keeping: RecordKeeping
     return people
 
 
-def _logistic(log_odds: NDArray | pd.Series) -> NDArray:
+def logistic(log_odds: NDArray | pd.Series) -> NDArray:
     return 1 / (1 + np.exp(-np.asarray(log_odds)))
 
 
@@ -62,7 +62,7 @@ def _risk_factors(rng: np.random.Generator, count: int) -> pd.DataFrame:
     age = rng.uniform(41, 74, count)
     male = chance(0.48)
     sbp = np.clip(rng.normal(134 + 0.5 * (age - 57) + 4 * male, 16), 94, 196).round()
-    hypertension = chance(_logistic(-0.9 + 0.04 * (sbp - 136) + 0.03 * (age - 57)))
+    hypertension = chance(logistic(-0.9 + 0.04 * (sbp - 136) + 0.03 * (age - 57)))
     # Vessels show a little of age and blood pressure, and mostly what no risk factor tells.
     vessels = 0.012 * (age - 57) + 0.01 * (sbp - 136) + rng.normal(0, 0.97, count)
     return pd.DataFrame(
@@ -72,16 +72,31 @@ def _risk_factors(rng: np.random.Generator, count: int) -> pd.DataFrame:
             "sbp_mmhg": sbp,
             "cholesterol_mmol_l": np.clip(rng.normal(5.5, 0.9, count), 3.4, 8.2).round(2),
             "hdl_mmol_l": np.clip(rng.normal(1.58 - 0.28 * male, 0.3), 0.6, 2.5).round(2),
-            "diabetes": chance(_logistic(-2.2 + 0.04 * (age - 57))),
+            "diabetes": chance(logistic(-2.2 + 0.04 * (age - 57))),
             "hypertension": hypertension,
             "bp_treated": hypertension & chance(0.7),
             "smoker": chance(0.14),
             "ethnicity": rng.choice(["white", "black", "asian"], count, p=[0.8, 0.1, 0.1]),
             "country": rng.choice(list(CENSOR_DATES), count, p=[0.8, 0.12, 0.08]),
             "vessels": vessels,
-            "severity": _logistic(1.5 * vessels),
+            "severity": logistic(1.5 * vessels),
         }
     )
+
+
+def add_further_variables(rng: np.random.Generator, people: pd.DataFrame) -> None:
+    """Add what goes with the risk factors but causes nothing, and the age that the retina shows."""
+    count, older = len(people), people["drawn_age"] - 57
+    diabetes, male = people["diabetes"], people["sex"] == "M"
+    bmi = rng.normal(26.5 + 3 * diabetes + 1.5 * people["hypertension"], 4)
+    people["bmi"] = np.clip(bmi, 17, 50).round(1)
+    people["hba1c_mmol_mol"] = np.clip(
+        rng.normal(35 + 19 * diabetes, 4 + 7 * diabetes), 24, 110
+    ).round(1)
+    creatinine = rng.lognormal(np.log(64 + 17 * male) + 0.003 * older, 0.16)
+    people["creatinine_umol_l"] = np.clip(creatinine, 38, 190).round(1)
+    people["statin"] = rng.random(count) < logistic(-1.9 + 0.07 * older + 1.8 * diabetes)
+    people["retinal_age_gap"] = 2 * people["vessels"] + rng.normal(0, 2, count)
 
 
 def _log_odds(people: pd.DataFrame) -> pd.Series:
@@ -145,4 +160,4 @@ def _ordinary_history(rng: np.random.Generator, people: pd.DataFrame) -> pd.Seri
 
 def true_risk(people: pd.DataFrame) -> NDArray:
     """The probability with which each person was made a case."""
-    return _logistic(people["log_odds"])
+    return logistic(people["log_odds"])

@@ -16,6 +16,8 @@ _FIELD_SHARE = 0.96
 _DISC_RADIUS = 0.115
 # The effect spares the disc, and fades short of the mask's edge to leave room for a vessel's width.
 _EFFECT_DISTANCES = (0.07, 0.16, 0.34, 0.42)
+_FIRST_AGEING = 35
+_DRUSEN_A_YEAR = 2
 _POINTS = 48
 _SUBPIXEL_BITS = 4
 # Vessels are a pixel wide in a small photograph, so they are drawn larger and then reduced.
@@ -55,11 +57,13 @@ def draw_fundus(
     size: int = 128,
     width: int | None = None,
     eye: str = "right",
+    age: float | None = None,
 ) -> Fundus:
     """Draw one eye, `size` pixels high and square unless `width` is given.
 
     As `severity` goes from 0 to 1 the vessels near the optic disc grow wider, darker and more
-    tortuous. All else (pigment, exposure, the course of the vessels) depends on `seed` alone.
+    tortuous. With `age`, in years, the macula gathers pale spots and the lens yellows. All else
+    (pigment, exposure, the course of the vessels) depends on `seed` alone.
     """
     if not 0 <= severity <= 1:
         raise ValueError("severity must be between 0 and 1")
@@ -71,6 +75,8 @@ def draw_fundus(
     disc = complex(rng.normal(0.42, 0.03), rng.normal(-0.03, 0.04))
 
     retina = cv2.resize(_retina(rng, disc), (side, side), interpolation=cv2.INTER_CUBIC)
+    if age is not None:
+        retina = _aged(retina, np.random.default_rng([seed, 1]), disc, age)
     shadow = _vessel_shadow(rng, disc, severity, side)[..., None]
     retina *= 1 - shadow * np.array([0.52, 0.86, 0.84], np.float32)
     retina += 1.5 * rng.standard_normal((side, side, 1), np.float32)
@@ -108,6 +114,26 @@ def _retina(rng: np.random.Generator, disc: complex) -> Plane:
         cover = np.exp(-((np.abs(grid - disc) / radius) ** 4))[..., None]
         colour += cover * (np.array(tint) - colour)
     return (colour * rng.uniform(0.85, 1.02)).astype(np.float32)
+
+
+def _aged(retina: Plane, rng: np.random.Generator, disc: complex, age: float) -> Plane:
+    """The retina with drusen around its macula, as seen through a lens of that age."""
+    years = float(np.clip(age - _FIRST_AGEING, 0, 60))
+    count = round(years * _DRUSEN_A_YEAR)
+    places = (
+        disc.real
+        - 0.62
+        + 0.36 * np.sqrt(rng.random(count)) * np.exp(2j * np.pi * rng.random(count))
+    )
+    scale = _MIN_DRAWING_SIDE * _FIELD_SHARE / 2
+    canvas = np.zeros((_MIN_DRAWING_SIDE, _MIN_DRAWING_SIDE), np.float32)
+    for place in places * scale + _MIN_DRAWING_SIDE / 2 * (1 + 1j):
+        cv2.circle(canvas, (round(place.real), round(place.imag)), round(0.024 * scale), 1.0, -1)
+    drusen = cv2.resize(
+        cv2.GaussianBlur(canvas, (0, 0), 1.5), retina.shape[:2], interpolation=cv2.INTER_AREA
+    )
+    spotted = retina + drusen[..., None] * np.array([35, 55, 25], np.float32)
+    return spotted * np.array([1, 1, 1 - 0.008 * years], np.float32)
 
 
 def _vessel_shadow(rng: np.random.Generator, disc: complex, severity: float, side: int) -> Plane:

@@ -7,10 +7,19 @@ import pandas as pd
 
 from cvd_app.synthetic.codes import NO_CODE, draw_codes
 from cvd_app.synthetic.diagnoses import draw_diagnoses
+from cvd_app.synthetic.further_outcomes import add_onsets, further_records, with_further_outcomes
 from cvd_app.synthetic.histories import HISTORIES, REVISIT, VISIT, History
-from cvd_app.synthetic.people import DAYS_A_YEAR, RecordKeeping, dates_of, draw_people, true_risk
+from cvd_app.synthetic.people import (
+    DAYS_A_YEAR,
+    RecordKeeping,
+    add_further_variables,
+    dates_of,
+    draw_people,
+    true_risk,
+)
 
 MEASURES = ("sbp_mmhg", "cholesterol_mmol_l", "hdl_mmol_l")
+MEASURES += ("bmi", "hba1c_mmol_mol", "creatinine_umol_l")
 _ANSWERS = ("diabetes", "hypertension", "smoker", "bp_treated")
 _MISSING_SHARE = {"sbp_mmhg": 0.01, "cholesterol_mmol_l": 0.01, "hdl_mmol_l": 0.02}
 _ONE_EYE_SHARE = 0.08
@@ -24,6 +33,7 @@ class Population:
     visits: pd.DataFrame
     episodes: pd.DataFrame
     diagnoses: pd.DataFrame
+    procedures: pd.DataFrame
     photographs: pd.DataFrame
 
     @property
@@ -46,10 +56,11 @@ def draw_population(
 ) -> Population:
     """The people with these serial numbers. Formats that keep records alike get the same ones."""
     # A stream for each part, so that a history which only one format has disturbs no other person.
-    for_people, for_causes, for_visits, for_diagnoses = np.random.default_rng(
-        [seed, numbers.start]
-    ).spawn(4)
+    streams = np.random.default_rng([seed, numbers.start]).spawn(7)
+    for_people, for_causes, for_visits, for_diagnoses = streams[:4]
+    for_variables, for_onsets, for_records = streams[4:]
     people = draw_people(for_people, numbers, keeping)
+    add_further_variables(for_variables, people)
     people["person_id"] = first_id + np.array(numbers)
     groups = [
         _lay_out(for_causes, group, HISTORIES[str(name)])
@@ -57,14 +68,21 @@ def draw_population(
     ]
     people = pd.concat(groups).sort_index()
     people["end"] = people[["lost", "death_date", "censor_date"]].min(axis=1)
-    visits = _visits(for_visits, people, photographed)
+    add_onsets(for_onsets, people)
+    visits = with_further_outcomes(_visits(for_visits, people, photographed))
     episodes, diagnoses = draw_diagnoses(for_diagnoses, people, mean_diagnoses)
+    later_episodes, heart_failure, procedures = further_records(for_records, people, episodes)
+    episodes = pd.concat([episodes, later_episodes])
+    diagnoses = pd.concat([diagnoses, heart_failure])
     unknown = people.loc[people["gap"] == "person", "person_id"]
-    people, recorded_visits, episodes, diagnoses = (
-        table[~table["person_id"].isin(unknown)].reset_index(drop=True)
-        for table in (people, visits, episodes, diagnoses)
+    people, recorded_visits, episodes, diagnoses, procedures = (
+        table[~table["person_id"].isin(unknown)].sort_values(
+            "person_id", kind="stable", ignore_index=True
+        )
+        for table in (people, visits, episodes, diagnoses, procedures)
     )
-    return Population(people, recorded_visits, episodes, diagnoses, _photographs(visits, keeping))
+    photographs = _photographs(visits, keeping)
+    return Population(people, recorded_visits, episodes, diagnoses, procedures, photographs)
 
 
 def _lay_out(rng: np.random.Generator, group: pd.DataFrame, history: History) -> pd.DataFrame:
@@ -103,6 +121,7 @@ def _visits(rng: np.random.Generator, people: pd.DataFrame, photographed: float)
                 parts.append(_with_outcome(group, HISTORIES[str(name)], instance))
     visits = pd.concat(parts).sort_values(["person_id", "instance"], ignore_index=True)
     visits[list(_ANSWERS)] = visits[list(_ANSWERS)].astype("Int8")
+    visits["statin"] = visits["statin"].astype("Int8")
     visits.loc[visits["gap"] == "answers", list(_ANSWERS)] = pd.NA
     visits.loc[visits["gap"] == "photo_date", "photo_date"] = pd.NaT
     return visits
@@ -128,9 +147,10 @@ def _photographs(visits: pd.DataFrame, keeping: RecordKeeping) -> pd.DataFrame:
     ).sort_values(["person_id", "instance", "eye"], ignore_index=True)
     rows["image_id"] = _biobank_names(rows) if keeping.biobank else _hospital_names(rows)
     rows["age"] = (rows["photo_date"] - rows["birth"]).dt.days / DAYS_A_YEAR
+    rows["retinal_age"] = rows["age"].fillna(rows["drawn_age"]) + rows["retinal_age_gap"]
     rows["true_risk"] = true_risk(rows)
     unknown = rows["gap"] == "person"
-    rows.loc[unknown | rows["photo_date"].isna(), ["age", *MEASURES, *_ANSWERS]] = None
+    rows.loc[unknown | rows["photo_date"].isna(), ["age", *MEASURES, *_ANSWERS, "statin"]] = None
     rows.loc[unknown, ["sex", "ethnicity"]] = None
     if keeping.biobank:  # There a photograph is dated by its person's visit.
         rows.loc[unknown, "photo_date"] = pd.NaT

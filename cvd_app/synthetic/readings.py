@@ -1,6 +1,5 @@
 """A hospital's dated readings, among which only the right ones give a visit's true values."""
 
-import numpy as np
 import pandas as pd
 
 from cvd_app.synthetic.people import days, six_months_before
@@ -8,7 +7,14 @@ from cvd_app.synthetic.population import MEASURES
 
 # How far a reading that must not be used lies from the true value.
 _STEPS = {"sbp_mmhg": 12.0, "cholesterol_mmol_l": 0.6, "hdl_mmol_l": 0.2}
-_MG_DL_PER_MMOL_L = 38.67
+_STEPS |= {"bmi": 2.0, "hba1c_mmol_mol": 4.0, "creatinine_umol_l": 8.0}
+# The factor and offset that give mg/dL or, for HbA1c, per cent.
+_CONVENTIONAL = {
+    "cholesterol_mmol_l": (38.67, 0),
+    "hdl_mmol_l": (38.67, 0),
+    "creatinine_umol_l": (1 / 88.4, 0),
+    "hba1c_mmol_mol": (1 / 10.929, 2.15),
+}
 
 
 def readings(visits: pd.DataFrame) -> pd.DataFrame:
@@ -34,11 +40,14 @@ def readings(visits: pd.DataFrame) -> pd.DataFrame:
         decoy = value.fillna(10 * step) + step
         add(measure, earliest - days(1), decoy.where(value.isna()))
         add(measure, day + days(1), decoy.where(value.isna() | (pattern == 2)))
-    for answer in ("smoker", "bp_treated"):
+    for answer in ("smoker", "bp_treated", "statin"):
         add(answer, day, visits[answer].astype(float))
     return pd.concat(parts).sort_values(["person_id", "date"], kind="stable", ignore_index=True)
 
 
-def lipids_in_mg_dl(rows: pd.DataFrame) -> pd.Series:
-    is_lipid = rows["measure"].str.endswith("_mmol_l")
-    return (rows["value"] * np.where(is_lipid, _MG_DL_PER_MMOL_L, 1)).round(4)
+def in_conventional_units(rows: pd.DataFrame) -> pd.Series:
+    """The values, with laboratory results in the units of the United States."""
+    values = rows["value"].copy()
+    for measure, (factor, offset) in _CONVENTIONAL.items():
+        values = values.mask(rows["measure"] == measure, values * factor + offset)
+    return values.round(5)
