@@ -79,7 +79,7 @@ def _visit_fields(visits: pd.DataFrame, instance: int) -> dict[int, list[Any]]:
         6153: [slot.where(visits["sex"] == "F") for slot in medication],
         6177: [slot.where(visits["sex"] == "M") for slot in medication],
         20002: illnesses,
-        20003: _ticked({1140874138: number % 8 == 0, 1140861958: visits["statin"] == 1}, none=None),
+        20003: _ticked({1140868226: number % 8 == 0, 1140861958: visits["statin"] == 1}, none=None),
         20008: [year.where(slot.notna()) for slot in illnesses],
         20116: [(number % 2).mask(smoker, 2).mask(unsure, _DECLINED)],
         21001: [visits["bmi"]],

@@ -63,7 +63,7 @@ LABELS: dict[int, dict[int, str]] = {
     6153: _MEDICATION,
     6177: _MEDICATION,
     20002: {1081: "stroke", 1111: "asthma"},
-    20003: {1140861958: "simvastatin", 1140874138: "nystatin"},
+    20003: {1140861958: "simvastatin", 1140868226: "aspirin"},
     20116: {0: "Never", 1: "Previous", 2: "Current", **_NO_ANSWER},
     21000: {
         1001: "British",

@@ -4,13 +4,18 @@ from datetime import date, datetime, timedelta
 import pyarrow as pa
 import pytest
 
+from cvd_core.clinical.variables import BUILT_IN_VARIABLES
 from cvd_core.errors import InputError
 from cvd_core.inputs import cells
 from cvd_core.inputs.dates import parse_dates, settle_date_order
-from cvd_core.measures import parse_measure
+from cvd_core.inputs.readings import parse_variable
 
 WHERE = "people.csv, column 'x'"
 APRIL_3, APRIL_23 = date(2010, 4, 3), date(2010, 4, 23)
+
+
+def parse_measure(column, where, name, unit=None):
+    return parse_variable(column, where, BUILT_IN_VARIABLES[name], unit)
 
 
 def parse(parser, values, *arguments, **options):

@@ -3,13 +3,14 @@ import gzip
 import io
 import pickle
 import random
+import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from cvd_core.errors import InputError
-from cvd_core.inputs import delimited
+from cvd_core.inputs import delimited, workbooks
 from cvd_core.inputs.user_tables import open_table
 
 CLEAN = b"eid,icd_code,note\n1,0410,fine\n2,I219,\n3,,last\n"
@@ -234,3 +235,27 @@ def test_a_missing_column_is_told_with_the_header_but_never_with_values(saved, f
     with pytest.raises(InputError) as raised:
         open_table(saved(first_row.encode()), ["person_id", "smoker"]).require(["person_id"])
     assert str(raised.value).endswith(ending)
+
+
+@pytest.mark.parametrize("above", [b"", CLEAN + b"4,I10,x\n" * 40])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_line_past_the_limit_is_refused(saved, monkeypatch, above, pack):
+    monkeypatch.setattr(delimited, "LONGEST_LINE_BYTES", 1 << 20)
+    monkeypatch.setattr(delimited, "CHUNK_BYTES", 1000)
+    with pytest.raises(InputError, match="a line is longer than the limit of 1 MB"):
+        read(saved(pack(above + b"5,I10," + b"x" * (2 << 20))))
+
+
+@pytest.mark.parametrize("columns", [50_001, 1_000_000])
+def test_columns_past_the_limit_are_refused(saved, columns):
+    with pytest.raises(InputError, match="more than the limit of 50,000 columns"):
+        open_table(saved(b"eid" + b",x" * (columns - 1) + b"\n"), ["eid"])
+
+
+def test_a_workbook_that_unpacks_past_the_limit_is_refused(saved, monkeypatch):
+    monkeypatch.setattr(workbooks, "LARGEST_WORKBOOK_BYTES", 1 << 20)
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", b" " * (2 << 20))
+    with pytest.raises(InputError, match="over the limit of 1 MB"):
+        open_table(saved(packed.getvalue()))

@@ -10,9 +10,12 @@ from benchmarks.cohort_pandas import Rules, build_cohort
 from benchmarks.cohort_pandas_readers import read_biobank, read_tables
 from benchmarks.cohort_wide import widen
 from cvd_app.synthetic.export import FORMATS, write_export
+from cvd_app.synthetic.hospital import FURTHER_COLUMNS
 from cvd_core.study import load_study
 
 PANDAS_READERS = {"tables": read_tables, "ukb-records": read_biobank}
+THREE_OUTCOMES = """outcomes = ["cvd", "heart_failure", "revascularisation"]
+definitions.revascularisation.opcs4 = ["K40-K46", "K49", "K50", "K75"]"""
 OTHER_RULES = {
     "paper": (
         'preset = "paper"\ndefinitions = { cvd = "harmonised", latent_months = 3 }',
@@ -43,7 +46,11 @@ def spark_cohort(folder, output, settings=""):
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_format_gives_the_true_cohort(spark, export, tmp_path, format):
     folder = export(format)
-    assert disagreements(spark_cohort(folder, tmp_path), truth_of(folder)) == {}
+    found, truth = spark_cohort(folder, tmp_path, THREE_OUTCOMES), truth_of(folder)
+    assert disagreements(found, truth) == {}
+    found, truth = (rows.set_index("image_id").sort_index() for rows in (found, truth))
+    for column in FURTHER_COLUMNS.names:
+        pd.testing.assert_series_equal(found[column], truth[column], rtol=1e-4)
 
 
 @pytest.mark.parametrize("format", PANDAS_READERS)

@@ -15,8 +15,8 @@ from cvd_app.synthetic.demo import write_demo
 from cvd_app.synthetic.export import write_export
 from cvd_app.synthetic.histories import HISTORIES
 from cvd_core import storage
-from cvd_core.catalogue import RISK_FACTORS
 from cvd_core.errors import InputError
+from cvd_core.models import RISK_FACTORS
 from cvd_core.study import load_study
 from cvd_ray.photographs.preparation import prepare
 
@@ -68,6 +68,21 @@ def test_risk_lies_in_both_vessels_and_risk_factors_and_events_follow_it(tmp_pat
     )
     assert low < middle < high
     assert high > 3 * low
+
+
+def test_further_outcomes_have_every_course_and_follow_the_vessels(export):
+    truth = pd.read_parquet(export("tables") / "truth.parquet")
+    for name in ("heart_failure", "revascularisation"):
+        assert set(truth[f"{name}_event"].dropna()) == {0, 1, 2}
+        assert "latent_window" in set(truth[f"{name}_exclusion"])
+        ill = (truth[f"{name}_label"] == 1) | (truth[f"{name}_event"] == 1)
+        assert roc_auc_score(ill, truth["severity"]) > 0.7
+
+
+def test_a_seed_gives_the_people_that_it_gave_in_the_last_release(export):
+    truth = pd.read_parquet(export("tables") / "truth.parquet")
+    totals = truth[["sbp_mmhg", "label", "event", "time_years", "severity"]].sum()
+    assert totals.tolist() == pytest.approx([153325.0, 340.0, 246.0, 7696.6242, 579.3496])
 
 
 def test_an_export_written_in_chunks_has_the_size_asked_for_and_agrees_with_its_truth(
@@ -151,6 +166,19 @@ def test_the_photographs_on_disk_show_their_owners_severity(demo):
         return 1 - np.percentile(green, 2) / np.median(green)
 
     assert spearmanr(truth["image_id"].map(depth_of_vessels), truth["severity"]).statistic > 0.9
+
+
+def test_the_photographs_on_disk_show_their_owners_age(demo):
+    truth = pd.read_parquet(demo.parent / "hospital/truth.parquet").dropna(subset="age")
+
+    def spots_at_the_macula(row):
+        green = prepare((demo.parent / "hospital/photographs" / row.image_id).read_bytes(), 64)[
+            ..., 1
+        ]
+        green = green if row.eye == "right" else green[:, ::-1]
+        return green[22:42, 16:32].mean() / np.median(green[8:56, 8:56])
+
+    assert spearmanr(truth.apply(spots_at_the_macula, axis=1), truth["age"]).statistic > 0.6
 
 
 def test_a_second_demo_keeps_edits_and_finishes_what_the_first_left(demo):

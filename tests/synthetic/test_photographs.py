@@ -7,6 +7,7 @@ from cvd_app.synthetic.photographs import draw_fundus
 from cvd_ray.photographs.preparation import prepare
 
 SEEDS = st.integers(0, 2**60)
+AGES = st.none() | st.floats(0, 120)
 EYES = st.sampled_from(["left", "right"])
 
 
@@ -20,9 +21,11 @@ def test_severity_darkens_only_the_masked_region(seed, eye, size):
     assert 0.1 < ill.signal_mask.mean() < 0.2
 
 
-@given(SEEDS, st.floats(0, 1), st.sampled_from([".png", ".jpg"]), st.sampled_from([64, 128, 300]))
-def test_every_photograph_is_gradable(seed, severity, suffix, size):
-    data = draw_fundus(severity, seed=seed, size=size, width=size * 4 // 3).encode(suffix)
+@given(
+    SEEDS, st.floats(0, 1), st.sampled_from([".png", ".jpg"]), st.sampled_from([64, 128, 300]), AGES
+)
+def test_every_photograph_is_gradable(seed, severity, suffix, size, age):
+    data = draw_fundus(severity, seed=seed, size=size, width=size * 4 // 3, age=age).encode(suffix)
     red, green, blue = prepare(data, 64).mean(axis=(0, 1))
     assert red > green > blue
 
