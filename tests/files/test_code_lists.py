@@ -29,7 +29,7 @@ def codes(tmp_path):
         "code,term\nI110,Hypertensive heart disease\nI50,Heart failure\n",
         "Disease,ICD10code,ICD10codeDescr\nHF,I11.0,Hypertensive\nHF,I50,Heart failure\n",
         "Heart failure, version 2\n\nICD-10;Term\n i11.0 ;x\n;a heading\nI50X;y\n",
-        "code,coding_system\nI110,ICD10 codes\n4280,ICD9 codes\nI50*,ICD10 codes\nK50,OPCS4 codes\n",
+        "code,coding_system\nI110,ICD10 codes\n4280,ICD9 codes\nI50*,ICD-10\nK50,OPCS4 codes\n",
         "I11.0†\nI50.-\n",
     ],
 )
