@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -208,10 +207,6 @@ def finished_analysis(folder: str) -> Provenance | None:
     return None
 
 
-def is_whole(folder: str) -> bool:
-    return finished_analysis(folder) is not None
-
-
 def load_results(out: str) -> Results:
     """The results in a study's output folder, or in any folder that holds an `analysis.json`."""
     out = storage.resolve(out)
@@ -254,14 +249,13 @@ def _from_version_1(
 
 
 def publish_results(
-    folder: str, records: Mapping[str, pd.DataFrame | list[dict[str, Any]]], provenance: Provenance
+    folder: str, frames: Mapping[str, pd.DataFrame], provenance: Provenance
 ) -> None:
     """The index is withdrawn first and published last, so a mixture of two runs is never loaded."""
     index = storage.join(folder, INDEX)
     storage.delete(index)
     for table, schema in TABLES.items():
-        frame = pd.DataFrame(records.get(table, []), columns=schema.names)
-        tables.write_csv(_location(folder, table), frame)
+        tables.write_csv(_location(folder, table), frames[table].reindex(columns=schema.names))
     storage.write_bytes(index, provenance.model_dump_json(indent=2).encode())
 
 

@@ -45,7 +45,6 @@ Reason = Literal[
     "balanced",
     "horizon_past_follow_up",
     "no_control_fraction",
-    "not_a_probability",
     "not_recalibrated",
     "not_scored",
     "other_horizon",
@@ -146,7 +145,9 @@ AT_HORIZON = {
 ADDED_VALUE = {
     "harrell_c_added": Statistic("added_c", f"{_ADDED}, fitted and judged on one sample", "model"),
     "harrell_c_added_corrected": Statistic(
-        "added_c_bootstrap", f"{_ADDED}, less the bootstrap's optimism", "model"
+        "added_c_bootstrap",
+        f"{_ADDED}, less Harrell's optimism, by the infinitesimal jackknife",
+        "model",
     ),
     "likelihood_ratio_added": Statistic(
         "likelihood_ratio", f"{_ADDED}; the estimate is chi-square", "model"
@@ -157,6 +158,7 @@ ADDED_VALUE = {
 
 WITHOUT_OUTCOME = {
     "mae": Statistic("prediction_error", "mean absolute error"),
+    "mae_difference": Statistic("prediction_error", "paired, on the rows that both have", "model"),
     "bias": Statistic("prediction_error", "mean of the prediction minus the true value"),
     "r_squared": Statistic("prediction_error", "1 - squared error over that of the mean"),
     # The terms are `lower` and `upper`.

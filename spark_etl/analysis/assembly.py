@@ -1,6 +1,6 @@
 """From a table of photographs to a `Sample`, in either unit of analysis."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 
@@ -8,15 +8,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core.catalogue import RISK_FACTORS, THRESHOLD
+from cvd_core.clinical.variables import BUILT_IN_VARIABLES
 from cvd_core.errors import InputError
 from cvd_core.inputs import cells
+from cvd_core.models import RISK_FACTORS, THRESHOLD
+from cvd_core.results import NO_OUTCOME, SHARP
 from cvd_core.settings.analysis import AnalysisSettings
-from spark_etl.analysis.sample import MISSING, Sample, Score
+from spark_etl.analysis.estimates.survival_curves import FINEST_GRID
+from spark_etl.analysis.sample import MISSING, Levels, Options, Sample, Score, number_people
+from spark_etl.analysis.statistics.near_ties import merge_near_ties
 
 MOST_LEVELS = 50
 MOST_CODES = 25
+OUTCOME_COLUMNS = ("label", "time_years", "event")
 _ALWAYS_BY = ("sex", "age", "ethnicity")
+_QUANTITIES = {*RISK_FACTORS, *(n for n, v in BUILT_IN_VARIABLES.items() if v.kind == "number")}
+_LEAST_SHARP = 0.2
 
 
 def numbers(column: cells.Cells) -> np.ndarray:
@@ -27,20 +34,20 @@ def _codes(column: cells.Cells) -> np.ndarray:
     return column.cast(pa.int8()).fill_null(MISSING).to_numpy(zero_copy_only=False)
 
 
-def _is_quantity(rows: pa.Table, name: str) -> bool:
+def is_quantity(rows: pa.Table, name: str) -> bool:
     """A few distinct whole numbers are taken for codes, such as a centre's, whatever their type."""
     column = rows[name]
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         return False
     values = numbers(column.drop_null().unique())
-    return name in RISK_FACTORS or len(values) > MOST_CODES or bool((values % 1).any())
+    return name in _QUANTITIES or len(values) > MOST_CODES or bool((values % 1).any())
 
 
 def check_columns(rows: pa.Table, settings: AnalysisSettings, source: str) -> None:
     """Refuse a column that is to be read as categories and has too many."""
     named = [name for name in settings.subgroups if name not in _ALWAYS_BY]
     adjusters = [name for name in settings.adjust_for if name in rows.column_names]
-    named += [name for name in adjusters if not _is_quantity(rows, name)]
+    named += [name for name in adjusters if not is_quantity(rows, name)]
     for name in named:
         if name in rows.column_names and len(rows[name].drop_null().unique()) > MOST_LEVELS:
             raise InputError(
@@ -49,41 +56,44 @@ def check_columns(rows: pa.Table, settings: AnalysisSettings, source: str) -> No
             )
 
 
-def _levels(rows: pa.Table, name: str) -> Iterator[tuple[str, np.ndarray]]:
-    """Each value of a column, in order, with whether each row has it."""
-    encoded = cells.as_text(rows[name], name).dictionary_encode()
-    codes = encoded.indices.fill_null(MISSING).to_numpy()
-    for level, code in sorted((level, i) for i, level in enumerate(encoded.dictionary.to_pylist())):
-        yield f"{name}={level}", codes == code
+def _levels(rows: pa.Table, name: str) -> Levels:
+    text = cells.as_category(rows[name], name)
+    names = text.drop_null().unique().sort()
+    codes = pc.index_in(text, names).fill_null(MISSING).to_numpy()
+    return Levels(tuple(names.to_pylist()), codes)
 
 
-def _age_bands(age: np.ndarray, starts: list[int]) -> Iterator[tuple[str, np.ndarray]]:
-    yield f"age=<{starts[0]}", age < starts[0]
-    for start, stop in pairwise(starts):
-        yield f"age={start}-{stop - 1}", (age >= start) & (age < stop)
-    yield f"age=>={starts[-1]}", age >= starts[-1]
+def _age_bands(age: np.ndarray, starts: list[int]) -> Levels:
+    between = [f"{start}-{stop - 1}" for start, stop in pairwise(starts)]
+    codes = np.where(np.isnan(age), MISSING, np.searchsorted(starts, age, side="right"))
+    return Levels((f"<{starts[0]}", *between, f">={starts[-1]}"), codes.astype(np.int32))
 
 
-def _subgroups(rows: pa.Table, settings: AnalysisSettings) -> Iterator[tuple[str, np.ndarray]]:
-    for name in dict.fromkeys([*_ALWAYS_BY, *settings.subgroups]):
-        if name == "age" and name in rows.column_names:
-            yield from _age_bands(numbers(rows[name]), settings.age_bands)
-        elif name in rows.column_names:
-            yield from _levels(rows, name)
+def _filled(rows: pa.Table, names: list[str]) -> list[str]:
+    present = [name for name in dict.fromkeys(names) if name in rows.column_names]
+    return [name for name in present if rows[name].null_count < len(rows)]
+
+
+def _subgroups(rows: pa.Table, settings: AnalysisSettings) -> Iterator[tuple[str, Levels]]:
+    for name in _filled(rows, [*_ALWAYS_BY, *settings.subgroups]):
+        by_age = name == "age"
+        yield (
+            name,
+            _age_bands(numbers(rows[name]), settings.age_bands) if by_age else _levels(rows, name),
+        )
 
 
 def _covariates(rows: pa.Table, settings: AnalysisSettings) -> Iterator[tuple[str, np.ndarray]]:
-    for name in dict.fromkeys([*RISK_FACTORS, *settings.adjust_for]):
-        if name not in rows.column_names or rows[name].null_count == len(rows):
-            continue
+    for name in _filled(rows, [*RISK_FACTORS, *settings.adjust_for]):
         if name == "sex":
             yield "male", numbers(pc.equal(rows[name], "M"))
-        elif _is_quantity(rows, name):
+        elif is_quantity(rows, name):
             yield name, numbers(rows[name])
         else:
-            unknown = rows[name].is_null().to_numpy()
-            for term, has_level in list(_levels(rows, name))[1:]:
-                yield term, np.where(unknown, np.nan, has_level)
+            levels = _levels(rows, name)
+            for code, level in list(enumerate(levels.names))[1:]:
+                has_level = np.where(levels.codes == MISSING, np.nan, levels.codes == code)
+                yield f"{name}={level}", has_level
 
 
 def person_numbers(person_id: cells.Cells) -> np.ndarray:
@@ -94,73 +104,114 @@ def person_numbers(person_id: cells.Cells) -> np.ndarray:
 def photograph_sample(
     cohort: str, split: str, rows: pa.Table, scores: dict[str, Score], settings: AnalysisSettings
 ) -> Sample:
-    """Every row, from cohort columns that are sorted by `person_id`."""
-    label, outcome = _codes(rows["label"]), _codes(rows["event"])
-    # Someone who already has the disease is not at risk of it, whatever time a table gives them.
-    time = np.where((label == 1) | (outcome == MISSING), np.nan, numbers(rows["time_years"]))
+    """Every row and no outcome yet, from cohort columns that are sorted by `person_id`."""
+    unknown = np.full(len(rows), MISSING, np.int8)
     return Sample(
         cohort,
         split,
+        NO_OUTCOME,
         person_numbers(rows["person_id"]),
-        label,
-        time,
-        np.where(np.isnan(time), np.int8(MISSING), outcome),
-        scores,
-        dict(_covariates(rows, settings)),
-        {
-            name: np.flatnonzero(members).astype(np.int32)
-            for name, members in _subgroups(rows, settings)
-            if members.any()
+        label=unknown,
+        time=np.full(len(rows), np.nan),
+        status=unknown,
+        scores=scores,
+        covariates=dict(_covariates(rows, settings)),
+        subgroups=dict(_subgroups(rows, settings)),
+    )
+
+
+def with_outcome(
+    photographs: Sample, outcome: str, columns: Mapping[str, cells.Cells], options: Options
+) -> Sample:
+    """The sample with whichever of `label`, `time_years` and `event` are among the `columns`."""
+    unknown = pa.nulls(len(photographs.person), pa.int8())
+    label, time, status = (columns.get(name, unknown) for name in OUTCOME_COLUMNS)
+    label, time, status = _codes(label), numbers(time), _codes(status)
+    # Someone who already has the disease is not at risk of it, whatever time a table gives them.
+    time = np.where((label == 1) | (status == MISSING), np.nan, time)
+    status = np.where(np.isnan(time), np.int8(MISSING), status)
+    time = merge_near_ties(time, _reported_times(time, options))
+    return replace(photographs, outcome=outcome, label=label, time=time, status=status)
+
+
+def _reported_times(time: np.ndarray, options: Options) -> list[float]:
+    grid = np.arange(np.ceil(np.fmax.reduce(time, initial=0)) * FINEST_GRID + 1) / FINEST_GRID
+    return [*grid.tolist(), *options.years, options.landmark_years, options.horizon_years or 0]
+
+
+def differing_eyes(visits: Sample) -> str | None:
+    """The outcome's column in which one person's rows differ, if there is one."""
+    same_person = visits.person[1:] == visits.person[:-1]
+    for name, values in zip(
+        OUTCOME_COLUMNS, (visits.label, visits.time, visits.status), strict=True
+    ):
+        if not np.array_equal(values[1:][same_person], values[:-1][same_person], equal_nan=True):
+            return name
+    return None
+
+
+def without_least_sharp(photographs: Sample, sharpness: np.ndarray) -> Sample | None:
+    """The sample less its least sharp fifth; None if the photographs do not differ in that."""
+    known = sharpness[~np.isnan(sharpness)]
+    if not len(known) or (cut := np.quantile(known, _LEAST_SHARP)) == known.min():
+        return None
+    return replace(photographs, subset=SHARP, subgroups={}).take(sharpness >= cut)
+
+
+class _People:
+    """Sums over each person's rows."""
+
+    def __init__(self, person: np.ndarray) -> None:
+        self.number = number_people(person)
+        self.first = np.flatnonzero(np.diff(self.number, prepend=-1))
+
+    def count(self, rows: np.ndarray) -> np.ndarray:
+        return np.bincount(self.number[rows], minlength=len(self.first))
+
+    def average(self, values: np.ndarray) -> np.ndarray:
+        known = ~np.isnan(values)
+        with np.errstate(invalid="ignore"):
+            total = np.bincount(self.number[known], values[known], len(self.first))
+            return total / self.count(known)
+
+    def common(self, codes: np.ndarray) -> np.ndarray:
+        """Each person's code, or MISSING if their rows differ, as they may in picture quality."""
+        differs = self.count(codes != codes[self.first][self.number]) > 0
+        return np.where(differs, MISSING, codes[self.first])
+
+    def combine(self, score: Score) -> Score:
+        parts = {name: getattr(score, name) for name in ("values", "corrected", "sd", "truth")}
+        combined = replace(score, **{n: self.average(v) for n, v in parts.items() if v is not None})
+        if score.confident is not None:
+            scored = self.count(score.scored)
+            above = self.count(score.confident & (score.values >= THRESHOLD))
+            below = self.count(score.confident & (score.values < THRESHOLD))
+            combined.confident = (scored > 0) & (np.maximum(above, below) == scored)
+        return combined
+
+
+def one_row_a_person(visits: Sample) -> Sample:
+    """The average of each person's photographs, in a sample that holds one visit of each."""
+    people = _People(visits.person)
+    return replace(
+        replace(visits, scores={}, covariates={}, subgroups={}).take(people.first),
+        scores={model: people.combine(score) for model, score in visits.scores.items()},
+        covariates={term: people.average(values) for term, values in visits.covariates.items()},
+        subgroups={
+            c: Levels(of.names, people.common(of.codes)) for c, of in visits.subgroups.items()
         },
     )
 
 
-def one_row_a_person(visits: Sample) -> Sample:
-    """Average the photographs of each person, in a sample that holds one visit of each."""
-    person = visits.person
-    first = np.unique(person, return_index=True)[1]
-    for name, values in (
-        ("label", visits.label),
-        ("time_years", visits.time),
-        ("event", visits.outcome),
-    ):
-        if not np.array_equal(values, values[first][person], equal_nan=True):
-            raise InputError(
-                f"Cohort '{visits.cohort}': a person's photographs of one visit differ in {name}. "
-                'Give photo_date to tell visits apart, or set unit = "photograph" under [analysis].'
-            )
-
-    def count(rows: np.ndarray) -> np.ndarray:
-        return np.bincount(person[rows], minlength=len(first))
-
-    def average(values: np.ndarray) -> np.ndarray:
-        known = ~np.isnan(values)
-        with np.errstate(invalid="ignore"):
-            return np.bincount(person[known], values[known], len(first)) / count(known)
-
-    def combine(score: Score) -> Score:
-        combined = replace(score, values=average(score.values))
-        combined.corrected = None if score.corrected is None else average(score.corrected)
-        combined.sd = None if score.sd is None else average(score.sd)
-        if score.confident is not None:
-            scored = count(~np.isnan(score.values))
-            above = count(score.confident & (score.values >= THRESHOLD))
-            below = count(score.confident & (score.values < THRESHOLD))
-            combined.confident = (scored > 0) & (np.maximum(above, below) == scored)
-        return combined
-
-    # A person whose photographs differ in a column, such as quality, is in none of its subgroups.
-    photographs = np.bincount(person)
-    subgroups = {
-        n: np.flatnonzero(count(rows) == photographs) for n, rows in visits.subgroups.items()
-    }
-    return replace(
-        visits,
-        person=person[first],
-        label=visits.label[first],
-        time=visits.time[first],
-        outcome=visits.outcome[first],
-        scores={model: combine(score) for model, score in visits.scores.items()},
-        covariates={name: average(values) for name, values in visits.covariates.items()},
-        subgroups={name: rows for name, rows in subgroups.items() if len(rows)},
-    )
+def eye_against_eye(visits: Sample, eye: cells.Cells) -> Sample | None:
+    """One row a person, with their left eye's scores and their right's; None if none has both."""
+    people = _People(visits.person)
+    sides = [pc.equal(eye, side).fill_null(False).to_numpy(False) for side in ("left", "right")]
+    scores = {}
+    for model, score in visits.scores.items():
+        left, right = (people.average(np.where(side, score.values, np.nan)) for side in sides)
+        paired = Score(np.where(np.isnan(right), np.nan, left), "two_eyes", other_eye=right)
+        if paired.scored.any():
+            scores[model] = paired
+    bare = replace(visits, scores={}, covariates={}, subgroups={}).take(people.first)
+    return replace(bare, scores=scores) if scores else None

@@ -1,19 +1,27 @@
-"""The rows of one cohort and split as plain arrays, which is all that Spark's tasks are sent."""
+"""The analysed rows of one cohort, split and outcome, as plain arrays of one length."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Literal
 
 import numpy as np
 
-from cvd_core.catalogue import THRESHOLD
-from cvd_core.results import ALL, CONFIDENT, LANDMARK
+from cvd_core.outputs.statistic_names import Reason
+from cvd_core.results import ALL, CONFIDENT, LANDMARK, NO_OUTCOME
+from cvd_core.settings.analysis import AnalysisSettings
 from spark_etl.analysis.statistics.inference import UndefinedError
 from spark_etl.analysis.statistics.survival import EVENT, Timeline
 
 MISSING = -1
 """In arrays of whole numbers; the others use NaN."""
+
+Kind = Literal["probability", "risk", "recalibrated", "ranking", "value", "gap", "two_eyes"]
+"""What a score is for one sample's outcome. Against another outcome than its own, a probability
+or a risk only ranks; and against any, a predicted value is represented by its gap."""
+RISKS: tuple[Kind, ...] = ("risk", "recalibrated")
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,19 @@ class Options:
     resamples: int
     years: tuple[float, ...]
     landmark_years: float
+    horizon_years: float | None
+    risk_thresholds: tuple[float, ...]
+
+    @classmethod
+    def of(cls, settings: AnalysisSettings, seed: int, horizon_years: float | None) -> Options:
+        return cls(
+            seed,
+            settings.resamples,
+            tuple(settings.years),
+            settings.landmark_years,
+            horizon_years,
+            tuple(settings.risk_thresholds),
+        )
 
 
 @dataclass
@@ -29,20 +50,37 @@ class Score:
     """One model's score for every row of a sample; NaN where it gave none or may not be judged."""
 
     values: np.ndarray
+    kind: Kind = "ranking"
     corrected: np.ndarray | None = None
     sd: np.ndarray | None = None
     confident: np.ndarray | None = None
+    truth: np.ndarray | None = None
+    """The true value of a numeric target, whose column is `target`."""
+    target: str = ""
+    gap: np.ndarray | None = None
+    other_eye: np.ndarray | None = None
+    inputs: tuple[str, ...] = ()
+    """The columns that determine the score; none if they are unknown or include a photograph."""
+    comparators: tuple[str, ...] = ()
+    """The models that its added value is measured against."""
+    in_full: bool = True
+    """False against an outcome that is not its own, where only the main estimates are made."""
     is_equation: bool = False
-    why_uncorrected: str = "the share of controls kept for training is not known"
-    why_absent: str = "the model scored none of these rows"
+    why_absent: Reason = "not_scored"
+    why_uncorrected: Reason = "no_control_fraction"
+    why_uncalibrated: Reason | None = None
 
     @cached_property
-    def is_probability(self) -> bool:
-        return not ((self.values < 0) | (self.values > 1)).any()
+    def scored(self) -> np.ndarray:
+        return ~np.isnan(self.values)
 
-    def require_probability(self) -> None:
-        if not self.is_probability:
-            raise UndefinedError("the scores are not probabilities between 0 and 1")
+
+@dataclass
+class Levels:
+    """A column of categories: each row's place in `names`, or MISSING."""
+
+    names: tuple[str, ...]
+    codes: np.ndarray
 
 
 @dataclass
@@ -51,50 +89,102 @@ class Sample:
 
     cohort: str
     split: str
+    outcome: str
     person: np.ndarray
     label: np.ndarray
     time: np.ndarray
-    outcome: np.ndarray
+    status: np.ndarray
+    """How follow-up ended: censored, the event or a competing one."""
     scores: dict[str, Score]
     covariates: dict[str, np.ndarray] = field(default_factory=dict)
-    # Subset name -> the numbers of its rows.
-    subgroups: dict[str, np.ndarray] = field(default_factory=dict)
+    """By term: a column's name, `male`, or `column=level`."""
+    subgroups: dict[str, Levels] = field(default_factory=dict)
+    """By column."""
     pce_category: np.ndarray | None = None
-    # Set where the rows were labelled another way, to test how AUROC depends on that.
-    relabelled: str | None = None
+    subset: str = ALL
+    """Another name marks a sensitivity analysis, whose rows were chosen or labelled differently."""
 
     @cached_property
     def clustered(self) -> bool:
         return count_people(self.person) < len(self.person)
 
+    @cached_property
+    def is_labelled(self) -> np.ndarray:
+        return self.label != MISSING
+
+    @cached_property
+    def is_followed(self) -> np.ndarray:
+        return ~np.isnan(self.time)
+
+    @cached_property
+    def is_eligible(self) -> np.ndarray:
+        """An excluded photograph has neither a label nor follow-up."""
+        return self.is_labelled | self.is_followed | (self.outcome == NO_OUTCOME)
+
+    @cached_property
+    def subgroup_codes(self) -> dict[str, tuple[str, int]]:
+        """The column and code of each subgroup, by its name as a subset."""
+        return {
+            f"{column}={level}": (column, code)
+            for column, levels in self.subgroups.items()
+            for code, level in enumerate(levels.names)
+        }
+
+    def take(self, rows: np.ndarray) -> Sample:
+        """The sample of some of these rows, given as a mask or by number."""
+        if rows.dtype == bool and rows.all():
+            return self
+        return replacing(self, np.ndarray, lambda array: array[rows])
+
+    def in_subgroup(self, subset: str) -> np.ndarray:
+        column, code = self.subgroup_codes[subset]
+        return self.subgroups[column].codes == code
+
     def members(self, model: str, subset: str, options: Options) -> np.ndarray:
         """Whether each row is in the subset and was scored by the model."""
         score = self.scores[model]
-        scored = ~np.isnan(score.values)
-        if subset in (ALL, self.relabelled):
-            return scored
+        if subset == self.subset:
+            return score.scored
         if subset == CONFIDENT:
-            return scored & (False if score.confident is None else score.confident)
+            return score.scored & (False if score.confident is None else score.confident)
         if subset == LANDMARK:
-            return scored & (self.time > options.landmark_years)
-        in_subgroup = np.zeros(len(scored), bool)
-        in_subgroup[self.subgroups[subset]] = True
-        return scored & in_subgroup
+            return score.scored & (self.time > options.landmark_years)
+        return score.scored & self.in_subgroup(subset)
+
+    def rows(self, model: str, members: np.ndarray) -> Rows:
+        return Rows(self, self.scores[model], np.flatnonzero(members))
 
     def labelled(self, model: str, members: np.ndarray) -> Rows:
-        return Rows(self, self.scores[model], np.flatnonzero(members & (self.label != MISSING)))
+        return self.rows(model, members & self.is_labelled)
 
     def followed(self, model: str, members: np.ndarray) -> Rows:
-        return Rows(self, self.scores[model], np.flatnonzero(members & ~np.isnan(self.time)))
+        return self.rows(model, members & self.is_followed)
+
+
+def replacing(item: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """A copy of nested dataclasses and dictionaries, with each `kind` of thing in it changed."""
+    again = partial(replacing, kind=kind, change=change)
+    if isinstance(item, kind):
+        return change(item)
+    if isinstance(item, dict):
+        return {key: again(value) for key, value in item.items()}
+    if is_dataclass(item) and not isinstance(item, type):
+        return replace(item, **{f.name: again(getattr(item, f.name)) for f in fields(item)})
+    return item
+
+
+def column_of(term: str) -> str:
+    """The column behind a covariate's term. A category is not named: it may be one person's own."""
+    return "sex" if term == "male" else term.partition("=")[0]
 
 
 def merged_pce_category(category: np.ndarray) -> np.ndarray:
-    """With low and borderline as one, as in the paper's Table 3."""
+    """The categories with low and borderline as one, as in the paper's Table 3."""
     return np.where(category > 0, category - 1, category)
 
 
 def count_people(person: np.ndarray) -> int:
-    """Of rows in which each person's lie together."""
+    """The number of people, in rows in which each person's lie together."""
     return int(np.count_nonzero(person[1:] != person[:-1])) + 1 if len(person) else 0
 
 
@@ -131,6 +221,14 @@ class Rows:
         return self.model.values[self.index]
 
     @cached_property
+    def truth(self) -> np.ndarray:
+        return self.of(self.model.truth)
+
+    def of(self, values: np.ndarray | None) -> np.ndarray:
+        """These rows of one of the score's arrays; NaN if it has no such array."""
+        return np.full(len(self), np.nan) if values is None else values[self.index]
+
+    @cached_property
     def case(self) -> np.ndarray:
         return self.sample.label[self.index] == 1
 
@@ -139,47 +237,34 @@ class Rows:
         return self.sample.time[self.index]
 
     @cached_property
-    def outcome(self) -> np.ndarray:
-        return self.sample.outcome[self.index]
+    def status(self) -> np.ndarray:
+        return self.sample.status[self.index]
 
     @cached_property
     def event(self) -> np.ndarray:
-        return self.outcome == EVENT
+        return self.status == EVENT
 
     @cached_property
     def timeline(self) -> Timeline:
         return Timeline.of(self.time, self.event)
 
-    def probability(self) -> np.ndarray:
-        self.model.require_probability()
-        return self.score
-
-    def corrected(self) -> np.ndarray:
-        self.model.require_probability()
-        if self.model.corrected is None:
-            raise UndefinedError(self.model.why_uncorrected)
-        return self.model.corrected[self.index]
-
-    def positive(self) -> np.ndarray:
-        return self.probability() >= THRESHOLD
-
     def per_sd(self, population: np.ndarray) -> np.ndarray:
         """The score in standard deviations of the population's, so that subsets are comparable."""
-        values = self.model.values[population & ~np.isnan(self.model.values)]
+        values = self.model.values[population & self.model.scored]
         if len(values) < 2 or values.min() == values.max():
             raise UndefinedError("the score does not vary")
         return self.score / values.std(ddof=1)
 
-    def with_covariates(self, names: tuple[str, ...]) -> tuple[Rows, dict[str, np.ndarray]]:
-        """The rows that have every covariate which is neither empty nor constant, and those."""
-        known = {n: v[self.index] for n, v in self.sample.covariates.items() if n in names}
+    def with_covariates(self, terms: dict[str, np.ndarray]) -> tuple[Rows, dict[str, np.ndarray]]:
+        """The rows that have every one of `terms` that is neither empty nor constant, and those."""
+        known = {term: values[self.index] for term, values in terms.items()}
         usable = {
-            n: v for n, v in known.items() if len(v) and np.fmin.reduce(v) < np.fmax.reduce(v)
+            t: v for t, v in known.items() if len(v) and np.fmin.reduce(v) < np.fmax.reduce(v)
         }
         complete = np.ones(len(self), bool)
         for values in usable.values():
             complete &= ~np.isnan(values)
-        return self.take(complete), {name: values[complete] for name, values in usable.items()}
+        return self.take(complete), {term: values[complete] for term, values in usable.items()}
 
     def fewest_people(self, cell: np.ndarray, among: np.ndarray | None = None) -> int:
         """The fewest distinct people in any occupied cell, given each row's small cell number."""

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from cvd_core.catalogue import THRESHOLD
+from cvd_core.models import THRESHOLD
 from cvd_core.results import ALL
-from spark_etl.analysis.estimates.sheet import Basis, Sheet, once
+from spark_etl.analysis.estimates.builder import Basis, ResultBuilder, once
 from spark_etl.analysis.sample import Rows
 from spark_etl.analysis.statistics import discrimination
 from spark_etl.analysis.statistics.inference import UndefinedError, proportion
@@ -15,9 +15,9 @@ from spark_etl.analysis.statistics.inference import UndefinedError, proportion
 _STEPS = 20
 
 
-def coverage_curves(sheet: Sheet) -> None:
-    rows = sheet.labelled()
-    if not len(rows) or not rows.model.is_probability:
+def coverage_curves(builder: ResultBuilder) -> None:
+    rows = builder.labelled
+    if not len(rows):
         return
     distance = np.abs(rows.score - THRESHOLD)
     rules = {"distance": distance}
@@ -35,7 +35,7 @@ def coverage_curves(sheet: Sheet) -> None:
                     *discrimination.class_counts(rank[kept], case)
                 )
             coverage = len(case) / len(rows)
-            sheet.record(
+            builder.record(
                 "coverage",
                 rule=rule,
                 n=len(case),
@@ -45,35 +45,31 @@ def coverage_curves(sheet: Sheet) -> None:
             )
 
 
-def _coverage(sheet: Sheet, statistic: str, rows: Rows, outcome: np.ndarray) -> None:
-    confident = sheet.members()[rows.index]
+def _coverage(builder: ResultBuilder, statistic: str, rows: Rows, outcome: np.ndarray) -> None:
+    confident = builder.members()[rows.index]
     basis = replace(
         Basis.of(rows, outcome), fewest_people=rows.fewest_people(2 * confident + outcome)
     )
-    method = "share of the rows that are confident, Wilson interval"
-    sheet.add_twins(statistic, "", basis, method, lambda person: proportion(confident, person))
+    builder.add_twins(statistic, "", basis, lambda person: proportion(confident, person))
 
 
-def confident_share(sheet: Sheet) -> None:
-    """For the confident subset: its coverage, and the AUROC of as many rows furthest from 0.5."""
-    whole = replace(sheet, subset=ALL)
-    rows, at_risk = whole.labelled(), whole.followed()
-    _coverage(sheet, "coverage", rows, rows.case)
-    _coverage(sheet, "coverage_at_risk", at_risk, at_risk.event)
+def confident_share_at_risk(builder: ResultBuilder) -> None:
+    at_risk = replace(builder, subset=ALL).followed
+    _coverage(builder, "coverage_at_risk", at_risk, at_risk.event)
 
-    confident = sheet.members()[rows.index]
+
+def confident_share(builder: ResultBuilder) -> None:
+    rows = replace(builder, subset=ALL).labelled
+    _coverage(builder, "coverage", rows, rows.case)
+
+
+def same_coverage(builder: ResultBuilder) -> None:
+    """The AUROC of as many rows as are confident, taken from those furthest from 0.5."""
+    rows = replace(builder, subset=ALL).labelled
+    confident = builder.members()[rows.index]
     distance, count = np.abs(rows.score - THRESHOLD), confident.sum(keepdims=True)
     least = discrimination.least_certainty(distance, count) if count else np.inf
     extreme = rows.take(distance >= least)
-
-    def place() -> discrimination.Placements:
-        return discrimination.placements(extreme.probability(), extreme.case)
-
-    placed = once(place)
-    sheet.add_twins(
-        "auroc_same_coverage",
-        "",
-        Basis.of(extreme, extreme.case),
-        f"DeLong, on as many rows as are confident but chosen by distance from {THRESHOLD}",
-        lambda person: placed().auroc(person),
-    )
+    placed = once(lambda: discrimination.placements(extreme.score, extreme.case))
+    basis = Basis.of(extreme, extreme.case)
+    builder.add_twins("auroc_same_coverage", "", basis, lambda person: placed().auroc(person))

@@ -4,11 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from spark_etl.analysis.estimates.sheet import Basis, Sheet
+from spark_etl.analysis.estimates.builder import Basis, ResultBuilder
 from spark_etl.analysis.sample import Rows, count_people
+from spark_etl.analysis.statistics.inference import Estimate
 from spark_etl.analysis.statistics.survival import COMPETING, EVENT, aalen_johansen, kaplan_meier
 
 _MOST_POINTS = 100
+FINEST_GRID = 20
+"""Points a year; every coarser grid is a part of this one."""
 
 
 def time_grid(time: np.ndarray) -> np.ndarray:
@@ -17,38 +20,41 @@ def time_grid(time: np.ndarray) -> np.ndarray:
     The step suits nine people in ten: one very long follow-up must not coarsen every curve.
     """
     usual, longest = np.nanquantile(time, [0.9, 1])
-    a_year = next((n for n in (20, 10, 4, 2) if n * usual <= _MOST_POINTS), 1)
+    a_year = next((n for n in (FINEST_GRID, 10, 4, 2) if n * usual <= _MOST_POINTS), 1)
     return np.arange(int(longest * a_year) + 1) / a_year
 
 
-def describe_group(sheet: Sheet, grouping: str, group: str, rows: Rows) -> None:
-    sheet.record(
+def describe_group(builder: ResultBuilder, grouping: str, group: str, rows: Rows) -> None:
+    builder.record(
         "groups",
         grouping=grouping,
         group=group,
         n=len(rows),
         people=count_people(rows.person),
         events=int(rows.event.sum()),
-        competing=int((rows.outcome == COMPETING).sum()),
-        fewest_people=rows.fewest_people(rows.outcome),
+        competing=int((rows.status == COMPETING).sum()),
+        fewest_people=rows.fewest_people(rows.status),
         person_years=float(rows.time.sum()),
     )
-    if not len(rows):
-        return
-    grid = time_grid(sheet.sample.time)
-    at = np.union1d(grid, sheet.options.years)
-    at = at[at <= rows.time.max()]
+    if len(rows):
+        _record_curves(builder, grouping, group, rows)
+        _at_reporting_years(builder, group, rows)
+
+
+def _record_curves(builder: ResultBuilder, grouping: str, group: str, rows: Rows) -> None:
+    grid = time_grid(builder.sample.time)
+    at = grid[grid <= rows.time.max()]
     survival = kaplan_meier(rows.time, rows.event, at)
     incidence, competing = (
-        aalen_johansen(rows.time, rows.outcome, c, at) for c in (EVENT, COMPETING)
+        aalen_johansen(rows.time, rows.status, c, at) for c in (EVENT, COMPETING)
     )
     at_risk = len(rows) - np.sort(rows.time).searchsorted(at, side="left")
     events, deaths = (
-        np.sort(rows.time[rows.outcome == cause]).searchsorted(at, side="right")
+        np.sort(rows.time[rows.status == cause]).searchsorted(at, side="right")
         for cause in (EVENT, COMPETING)
     )
-    for i in np.flatnonzero(np.isin(at, grid)):
-        sheet.record(
+    for i in range(len(at)):
+        builder.record(
             "survival",
             grouping=grouping,
             group=group,
@@ -62,14 +68,28 @@ def describe_group(sheet: Sheet, grouping: str, group: str, rows: Rows) -> None:
             incidence=incidence[i].estimate,
             competing_incidence=competing[i].estimate,
         )
-    for i in np.flatnonzero(np.isin(at, sheet.options.years)):
-        # Cells: censored, event and competing by then, and still followed.
-        cell = np.where(rows.time > at[i], COMPETING + 1, rows.outcome)
-        basis = Basis(rows, len(rows), int(events[i]), rows.fewest_people(cell))
-        for statistic, method, curve in (
-            ("survival", "Kaplan-Meier, Greenwood log-log interval", survival),
-            ("cumulative_incidence", "Aalen-Johansen, log-log interval", incidence),
-            ("competing_incidence", "Aalen-Johansen, log-log interval", competing),
-        ):
-            term = f"{group}@{at[i]:g}"
-            sheet.add_unclustered(statistic, term, basis, method, partial(curve.__getitem__, i))
+
+
+def _at_reporting_years(builder: ResultBuilder, group: str, rows: Rows) -> None:
+    years = np.array([year for year in builder.options.years if year <= rows.time.max()])
+    curves = {
+        "survival": partial(kaplan_meier, rows.time, rows.event, years),
+        "cumulative_incidence": partial(aalen_johansen, rows.time, rows.status, EVENT, years),
+        "competing_incidence": partial(aalen_johansen, rows.time, rows.status, COMPETING, years),
+    }
+    bases = [_basis_by(rows, year) for year in years]
+    for statistic, curve in curves.items():
+        naive = curve(None)
+        clustered = curve(rows.person) if builder.sample.clustered else naive
+        for year, basis, *twins in zip(years, bases, clustered, naive, strict=True):
+            builder.add_twins(statistic, f"{group}@{year:g}", basis, partial(_twin, *twins))
+
+
+def _twin(clustered: Estimate, naive: Estimate, person: np.ndarray | None) -> Estimate:
+    return naive if person is None else clustered
+
+
+def _basis_by(rows: Rows, year: float) -> Basis:
+    # Cells: censored, event and competing by then, and still followed.
+    cell = np.where(rows.time > year, COMPETING + 1, rows.status)
+    return Basis(rows, len(rows), int((cell == EVENT).sum()), rows.fewest_people(cell))

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from cvd_core.catalogue import RISK_FACTORS
 from cvd_core.inputs.near_misses import near_miss
+from cvd_core.models import RISK_FACTORS
+
+HOW_TO_MAP = 'rename it or add --column {name}="{header}"'
 
 _BY_AGE_AND_SEX = ("age", "sex")
 _WITHOUT = {
-    ("label",): "no AUROC, classification or calibration",
+    ("label",): "no AUROC, classification or calibration for prevalent disease",
     ("time_years", "event"): "no survival analysis",
     _BY_AGE_AND_SEX: "no such adjustment or subgroups",
     tuple(name for name in RISK_FACTORS if name not in _BY_AGE_AND_SEX): "no such adjustment",
@@ -19,7 +21,7 @@ _WITHOUT = {
 def renaming_hints(absent: Iterable[str], unread: Sequence[str]) -> str:
     """Sentences to end a message with, on the `unread` headers that look like `absent` columns."""
     return "".join(
-        f" If '{header}' is {column}, rename it."
+        f" If '{header}' is {column}, {HOW_TO_MAP.format(name=column, header=header)}."
         for column in absent
         if (header := near_miss(column, unread))
     )

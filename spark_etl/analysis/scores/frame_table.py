@@ -15,9 +15,9 @@ class FrameTable(UserTable):
     frame: pd.DataFrame = field(repr=False, compare=False)
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> "FrameTable":
+    def of(cls, frame: pd.DataFrame, expected: Sequence[str]) -> "FrameTable":
         columns = tuple(map(str, frame.columns))
-        return cls("The DataFrame", columns, None, False, MISSING_BUT_NAN, (), frame)
+        return cls("The DataFrame", columns, None, False, MISSING_BUT_NAN, tuple(expected), frame)
 
     def batches(self, columns: Sequence[str], part: Part | None = None) -> Iterator[pa.RecordBatch]:
         self.require(columns)

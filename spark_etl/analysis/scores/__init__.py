@@ -1,0 +1,1 @@
+"""From anyone's table of scores to the samples that are analysed."""

@@ -1,0 +1,1 @@
+"""From a study's cohorts, models and scores to the samples that are analysed."""
