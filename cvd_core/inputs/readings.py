@@ -9,7 +9,17 @@ import pyarrow.compute as pc
 
 from cvd_core.clinical.variables import Unit, Variable
 from cvd_core.errors import InputError
-from cvd_core.inputs.cells import YES_NO, Cells, Parsed, as_text, parse_choices, parse_numbers
+from cvd_core.inputs.cells import (
+    YES_NO,
+    Cells,
+    Parsed,
+    as_text,
+    map_distinct,
+    parse_choices,
+    parse_numbers,
+)
+
+_NUMBER_AND_UNIT = re.compile(r"([-+\d.,' ]*\d) ?([^\d.,].*)")
 
 
 def parse_variable(cells: Cells, where: str, variable: Variable, unit: str | None = None) -> Parsed:
@@ -30,8 +40,7 @@ def parse_variable(cells: Cells, where: str, variable: Variable, unit: str | Non
     small = max(-low, high) < 1000
     numbers = parse_numbers(cells, where, small=small)
     if numbers.count.bad and given.name:
-        suffix = rf"(?i)\s*{re.escape(given.name)}$"
-        bare = pc.replace_substring_regex(as_text(cells, where), suffix, "")
+        bare = _without_unit(as_text(cells, where), variable, given)
         numbers = parse_numbers(bare, where, small=small)
     values = pc.add(pc.multiply(numbers.values, given.factor), given.offset)
     if math.isinf(high):
@@ -43,6 +52,16 @@ def parse_variable(cells: Cells, where: str, variable: Variable, unit: str | Non
         f"a number plausible for {variable.title}{in_unit} ({_rounded(low)} to {_rounded(high)})"
     )
     return replace(numbers, values=values).restricted(plausible, f"{expected}. Check the unit")
+
+
+def _without_unit(text: pa.Array, variable: Variable, unit: Unit) -> pa.Array:
+    """The cells without a closing unit, however it is spelt, as long as it is this one."""
+
+    def strip(cell: str) -> str:
+        parts = _NUMBER_AND_UNIT.fullmatch(cell)
+        return parts[1] if parts and variable.find_unit(parts[2]) == unit else cell
+
+    return map_distinct(text, lambda distinct: [strip(cell) for cell in distinct], pa.string())
 
 
 def _rounded(value: float) -> str:
