@@ -14,7 +14,7 @@ from spark_etl.analysis.statistics.cox import fit_cox
 from spark_etl.analysis.statistics.discrimination import placements
 from spark_etl.analysis.statistics.inference import proportion
 from spark_etl.analysis.statistics.quantiles import odds_ratio
-from spark_etl.analysis.statistics.survival import Timeline
+from spark_etl.analysis.statistics.survival import Timeline, kaplan_meier, logrank
 
 PEOPLE, STUDIES, LOG_HAZARD_RATIO = 400, 600, 0.5
 
@@ -60,13 +60,13 @@ def one_study(random, true_c):
 
 
 def coverage():
-    """For each figure, the share of studies whose clustered, and naive, interval held the truth."""
+    """For each estimate, how often its clustered, and naive, interval held the truth."""
     random = np.random.default_rng(0)
     true_c = concordance(*follow_up(random, 200_000)).value
     held = defaultdict(list)
     for _ in range(STUDIES):
-        for figures in one_study(random, true_c):
-            for name, (result, truth) in figures.items():
+        for estimates in one_study(random, true_c):
+            for name, (result, truth) in estimates.items():
                 held[name].append(result.ci_low <= truth <= result.ci_high)
     return {name: np.reshape(each, (-1, 2)).mean(axis=0) for name, each in held.items()}
 
@@ -75,3 +75,24 @@ def test_clustered_intervals_cover_the_truth_and_naive_ones_do_not():
     for name, (clustered, naive) in coverage().items():
         assert clustered == pytest.approx(0.95, abs=0.027), name
         assert naive < 0.91, name
+
+
+def test_clustered_curves_and_tests_hold_their_level_and_naive_ones_do_not():
+    random, person = np.random.default_rng(0), np.arange(2 * PEOPLE) // 2
+    right = []
+    for _ in range(STUDIES):
+        time, end = random.exponential(size=PEOPLE), random.uniform(0, 2, PEOPLE)
+        time, event = np.minimum(time, end).repeat(2), (time <= end).repeat(2)
+        noise, timeline = eyes(random, PEOPLE), Timeline.of(time, event)
+        cox = fit_cox(timeline, {"x": noise}, {})
+        for by in (person, None):
+            (survival,) = kaplan_meier(time, event, np.array([1.0]), by)
+            tests = (
+                logrank(timeline, np.digitize(noise, [-1, 1]), by),
+                cox.proportional_hazards(by)[1],
+            )
+            covered = survival.ci_low <= np.exp(-1) <= survival.ci_high
+            right.append([covered, *(test.p_value > 0.05 for test in tests)])
+    clustered, naive = np.reshape(right, (-1, 2, 3)).mean(axis=0)
+    assert clustered == pytest.approx([0.95] * 3, abs=0.027)
+    assert (naive < 0.91).all()

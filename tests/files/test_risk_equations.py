@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cvd_core.clinical.equations import EQUATIONS
 from cvd_core.errors import InputError
-from cvd_core.risk_equations import INPUTS, pce_category, predict
+from cvd_core.risk_equations import pce_category, predict
 
 MMOL_L = 0.02586
 PERSON = {
@@ -16,6 +17,17 @@ PERSON = {
     "diabetes": 0,
     "bp_treated": 0,
     "ethnicity": "White",
+    "statin": 0,
+    "egfr": 90,
+    "bmi": 35,
+}
+PREVENT_EXAMPLE = {
+    "age": 50,
+    "sbp_mmhg": 160,
+    "bp_treated": 1,
+    "diabetes": 1,
+    "cholesterol_mmol_l": 200 * MMOL_L,
+    "hdl_mmol_l": 45 * MMOL_L,
 }
 SCORE2_EXAMPLE = {"age": 50, "cholesterol_mmol_l": 6.3, "hdl_mmol_l": 1.4, "sbp_mmhg": 140}
 
@@ -34,6 +46,11 @@ def predict_one(name, region="low", **changes):
         ("pce", {"sex": "M", "ethnicity": "Black"}, 6.1, 0.05),
         ("score2", SCORE2_EXAMPLE | {"smoker": 1}, 4.33, 0.005),
         ("score2", SCORE2_EXAMPLE | {"smoker": 1, "sex": "M"}, 6.31, 0.005),
+        ("prevent_ascvd", PREVENT_EXAMPLE, 9.20, 0.005),
+        ("prevent_ascvd", PREVENT_EXAMPLE | {"sex": "M"}, 10.19, 0.005),
+        # The supplement's woman, as the R package preventr prints her risks.
+        ("prevent", PREVENT_EXAMPLE, 14.7, 0.05),
+        ("prevent_heart_failure", PREVENT_EXAMPLE, 8.1, 0.05),
         (
             "framingham",
             {"age": 61, "sbp_mmhg": 124, "smoker": 1}
@@ -49,7 +66,6 @@ def test_the_papers_worked_examples(name, changes, percent, tolerance):
 
 def test_every_reference_case(reference_data):
     cases = pd.read_csv(reference_data / "stats" / "risk-equations-cases.csv")
-    cases = cases[cases.equation != "prevent_ascvd"]
     unit = np.where(cases.lipid_unit == "mg/dL", MMOL_L, 1)
     cases = cases.assign(
         cholesterol_mmol_l=cases.total_cholesterol * unit,
@@ -57,11 +73,39 @@ def test_every_reference_case(reference_data):
         sbp_mmhg=cases.sbp,
         ethnicity=cases.race,
     )
-    assert cases.equation.nunique() == 3
+    assert cases.equation.nunique() == 4
     for (equation, region), rows in cases.groupby(["equation", "region"], dropna=False):
         percent = 100 * predict(equation.removesuffix("_cvd"), rows, region).risk
         np.testing.assert_allclose(percent, rows.computed_percent, atol=1e-6, rtol=0)
         assert not ((percent - rows.published_percent).abs() > rows.tolerance_percent).any()
+
+
+@pytest.mark.parametrize("sex", ["female", "male"])
+@pytest.mark.parametrize(
+    ("name", "endpoint"),
+    [
+        ("prevent", "total_cvd"),
+        ("prevent_ascvd", "ascvd"),
+        ("prevent_heart_failure", "heart_failure"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("changes", "pressure", "size", "kidneys"),
+    [
+        ({"sbp_mmhg": 100, "bmi": 20, "egfr": 30}, (-0.5, -1), (-1, 0), (2, 2)),
+        ({"sbp_mmhg": 170, "bmi": 35, "egfr": 105}, (0, 2), (1, 1), (0, -1)),
+    ],
+)
+def test_every_coefficient_of_prevent(
+    reference_data, sex, name, endpoint, changes, pressure, size, kidneys
+):
+    beta = pd.read_csv(reference_data / "stats" / "prevent-10-year.csv")[f"{sex}_{endpoint}"]
+    person = {"sex": sex[0].upper(), "age": 75, "cholesterol_mmol_l": 6.6, "hdl_mmol_l": 1.6}
+    person |= dict.fromkeys(["diabetes", "smoker", "bp_treated", "statin"], 1)
+    with_age = 2 * np.array([1.5, 1, pressure[1], 1, 1, size[1], kidneys[0]])
+    terms = [2, 1.5, 1, *pressure, 1, 1, *size, *kidneys, 1, 1, pressure[1], 1.5, *with_age, 1]
+    expected = 1 / (1 + np.exp(-beta @ terms))
+    assert predict_one(name, **person, **changes).risk == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +120,11 @@ def test_every_reference_case(reference_data):
         ("pce", {"bp_treated": None}, "missing bp_treated"),
         ("pce", {"sex": None, "age": 20}, "missing sex"),
         ("framingham", {"age": 75}, "age outside 30-74"),
+        ("prevent", {"egfr": 14}, "egfr outside 15-140 mL/min/1.73 m2"),
+        ("prevent", {"statin": None}, "missing statin"),
+        ("prevent", {"bmi": None}, None),
+        ("prevent_heart_failure", {"bmi": 40}, "bmi outside 18.5-39.9 kg/m2"),
+        ("prevent_heart_failure", {"hdl_mmol_l": None, "statin": None}, None),
         ("score2", {"age": 70}, "age outside 40-69"),
         ("score2", {"bp_treated": None}, None),
         ("score2", {"diabetes": 1}, "SCORE2 is not for people with diabetes"),
@@ -108,7 +157,7 @@ def test_score2_never_guesses_its_region():
         predict_one("score2", region=None)
 
 
-@pytest.mark.parametrize("name", INPUTS)
+@pytest.mark.parametrize("name", EQUATIONS)
 def test_no_rows_give_no_risks(name):
     assert predict(name, pd.DataFrame([PERSON]).iloc[:0], "low").empty
 

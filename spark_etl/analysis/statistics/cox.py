@@ -10,7 +10,12 @@ from functools import cache
 
 import numpy as np
 
-from spark_etl.analysis.statistics.inference import Estimate, UndefinedError, chi_square
+from spark_etl.analysis.statistics.inference import (
+    Estimate,
+    UndefinedError,
+    chi_square,
+    sum_by_person,
+)
 from spark_etl.analysis.statistics.regression import Fit, design, maximise
 from spark_etl.analysis.statistics.survival import Timeline, still_at_risk, survival_before
 
@@ -48,12 +53,13 @@ class _RiskSets:
     def information(self, weight: np.ndarray | float = 1.0) -> np.ndarray:
         return (self.x * self._exposure(weight)) @ self.x.T - (self.means * weight) @ self.means.T
 
-    def score_residuals(self) -> np.ndarray:
-        residuals = self.x * -self._exposure(1.0)
+    def score_residuals(self, weight: np.ndarray | float = 1.0) -> np.ndarray:
+        residuals = self.x * -self._exposure(weight)
         tied = np.bincount(self.time)[self.time]
         for residual, term, means in zip(residuals, self.x, self.means, strict=True):
-            residual += self._exposure(means)
-            residual[self.rows] += term[self.rows] - self._by_time(means)[self.time] / tied
+            residual += self._exposure(weight * means)
+            own = term[self.rows] - self._by_time(means)[self.time] / tied
+            residual[self.rows] += weight * own
         return residuals
 
 
@@ -62,8 +68,13 @@ class CoxModel:
     timeline: Timeline
     fit: Fit
 
-    def proportional_hazards(self) -> tuple[dict[str, Estimate], Estimate]:
-        """Score tests of a trend with Kaplan-Meier time: for each term, and for all together."""
+    def proportional_hazards(
+        self, person: np.ndarray | None = None
+    ) -> tuple[dict[str, Estimate], Estimate]:
+        """Score tests of a trend with Kaplan-Meier time: for each term, and for all together.
+
+        By person, their variance is the sandwich of the residuals that the fit leaves.
+        """
         names = self.fit.terms.names
         for name in names or self.fit.failures:
             if name in self.fit.failures:
@@ -73,7 +84,12 @@ class CoxModel:
         trend -= trend.mean()
         gradient, mixed = sets.gradient(trend), sets.information(trend)
         squared = sets.information(trend**2)
-        variance = squared - mixed @ self.fit.covariance @ mixed
+        absorbed = mixed @ self.fit.covariance
+        variance = squared - absorbed @ mixed
+        if person is not None:
+            residuals = sets.score_residuals(trend) - absorbed @ self.fit.residuals()
+            scores = [sum_by_person(term, person) for term in residuals]
+            variance = np.inner(scores, scores)
         if np.linalg.eigvalsh(variance).min() <= 1e-10 * max(np.trace(squared), 1e-10):
             raise UndefinedError("too few distinct event times")
         each = gradient**2 / np.diag(variance)

@@ -30,7 +30,7 @@ def median_follow_up(time: np.ndarray, outcome: np.ndarray) -> Estimate:
     first, last = np.searchsorted(censored, [0.5 - 1e-9, 0.5 + 1e-9])
     if first == len(censored):
         raise UndefinedError("too many follow-ups end in an event for a median")
-    return Estimate(float(timeline.times[[first, min(last, len(censored) - 1)]].mean()))
+    return Estimate(float(np.append(timeline.times, time.max())[[first, last]].mean()))
 
 
 def event_rate(time: np.ndarray, event: np.ndarray, person: np.ndarray | None) -> Estimate:

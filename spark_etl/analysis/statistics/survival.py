@@ -12,6 +12,7 @@ from spark_etl.analysis.statistics.inference import (
     UndefinedError,
     Z,
     chi_square,
+    sum_by_person,
     variance_of_sum,
 )
 
@@ -165,21 +166,43 @@ def _log_log(incidence: float, variance: float) -> Estimate:
     return Estimate(incidence, 1 - free ** (1 / power), 1 - free**power, se=se)
 
 
-def logrank(timeline: Timeline, group: np.ndarray) -> Estimate:
-    """The chi-square test across the groups that have someone at risk at an event."""
+def logrank(timeline: Timeline, group: np.ndarray, person: np.ndarray | None = None) -> Estimate:
+    """The chi-square test across the groups that have someone at risk at an event.
+
+    By person it is the robust score test of a Cox model with Breslow's ties.
+    """
     timeline.require_events()
-    tallies = [
-        timeline.take(group == level).tally() for level in np.flatnonzero(np.bincount(group))
+    members = [
+        group == level for level in np.flatnonzero(np.bincount(group[timeline.survived > 0]))
     ]
-    tallies = [tally for tally in tallies if tally[0].any()]
-    if len(tallies) < 2:
+    if len(members) < 2:
         raise UndefinedError("fewer than two groups")
+    tallies = [timeline.take(rows).tally() for rows in members]
     at_risk, events = np.array(tallies, float).transpose(1, 0, 2)
     everyone, all_events = at_risk.sum(axis=0), events.sum(axis=0)
     share = at_risk / np.maximum(everyone, 1)
-    spread = share * all_events * (everyone - all_events) / np.maximum(everyone - 1, 1)
-    variance = (np.diag(spread.sum(axis=1)) - spread @ share.T)[1:, 1:]
+    if person is None:
+        spread = share * all_events * (everyone - all_events) / np.maximum(everyone - 1, 1)
+        variance = (np.diag(spread.sum(axis=1)) - spread @ share.T)[1:, 1:]
+    else:
+        hazard = all_events / np.maximum(everyone, 1)
+        scores = [
+            sum_by_person(_score_residuals(timeline, hazard, rows, of_group), person)
+            for rows, of_group in zip(members[1:], share[1:], strict=True)
+        ]
+        variance = np.inner(scores, scores)
     if np.linalg.matrix_rank(variance) < len(variance):
         raise UndefinedError("the variance is zero")
     excess = (events - share * all_events).sum(axis=1)[1:]
     return chi_square(float(excess @ np.linalg.solve(variance, excess)), len(excess))
+
+
+def _score_residuals(
+    timeline: Timeline, hazard: np.ndarray, member: np.ndarray, share: np.ndarray
+) -> np.ndarray:
+    """Each row's part in a group's excess of events, given the group's share of those at risk."""
+    last = timeline.survived
+    expected = (
+        member * np.r_[0, np.cumsum(hazard)][last] - np.r_[0, np.cumsum(hazard * share)][last]
+    )
+    return timeline.event * (member - np.r_[0, share][last]) - expected
