@@ -109,9 +109,9 @@ class VisionTransformer(Backbone):
         for layer in layers:
             tokens = layer(tokens)
         with tf.GradientTape() as tape:
-            attended = last.normalise(tokens, "norm1.")
+            attended = last.standardise(tokens)
             tape.watch(attended)
-            final = pooling.normalise(last.update(tokens, attended))
+            final = pooling.standardise(last.update(tokens, attended))
             output = tf.reduce_sum(pooling.pool(final) * tf.cast(gradient, tf.float32))
         sources = [attended] if self.spec.pooling == "cls" else [attended, final]
         side = self.spec.image_size // self.spec.shape["patch"]
