@@ -10,6 +10,7 @@ from cvd_core.outputs.backbone_spec import Pooling
 from cvd_core.settings.base import Section, suggestion
 
 HUB_PREFIX = "hf:"
+ONNX = ".onnx"
 _BACKBONES = ["densenet169", "densenet121", "densenet-tiny", "vit"]
 _NAMED_STARTS = ["autoencoder", "random", "imagenet"]
 _WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".h5")
@@ -21,10 +22,10 @@ _Sd = Annotated[float, Field(gt=0, le=1)]
 class BackboneSettings(Section):
     backbone: str = Field(
         "densenet169",
-        description="What reads the photograph: densenet169, densenet121 or vit.",
+        description="What reads the photograph: densenet169, densenet121, vit or an .onnx file.",
     )
     image_size: int = Field(
-        448, ge=32, le=2048, description="The side of a crop, in pixels. For a vit: 224."
+        448, ge=32, le=2048, description="The side of a crop, in pixels. Other than DenseNets: 224."
     )
     init: str = Field(
         "autoencoder",
@@ -61,16 +62,22 @@ class BackboneSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _defaults_of_the_family(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("backbone") == "vit":
-            return {"image_size": 224} | given
-        return given
+        backbone = given.get("backbone") if isinstance(given, dict) else None
+        if str(backbone).lower().endswith(ONNX):
+            return {"image_size": 224, "init": backbone} | given
+        return {"image_size": 224} | given if backbone == "vit" else given
 
     @field_validator("backbone")
     @classmethod
-    def _known_backbone(cls, backbone: str) -> str:
+    def _known_backbone(cls, backbone: str, info: ValidationInfo) -> str:
         if backbone in _BACKBONES:
             return backbone
-        raise ValueError(f"is not a backbone. {suggestion(backbone, _BACKBONES)}")
+        if location := _file(backbone, (ONNX,), info):
+            return location
+        raise ValueError(
+            f"is neither a known backbone nor a local or s3:// {ONNX} file. "
+            + suggestion(backbone, _BACKBONES)
+        )
 
     @field_validator("init")
     @classmethod
@@ -81,7 +88,7 @@ class BackboneSettings(Section):
             return init
         if init in _NAMED_STARTS:
             return init
-        if location := _file(init, _WEIGHT_FILES, info):
+        if location := _file(init, (*_WEIGHT_FILES, ONNX), info):
             return location
         raise ValueError(
             f"is neither a known start nor a local or s3:// file ({', '.join(_WEIGHT_FILES)}). "
@@ -90,6 +97,10 @@ class BackboneSettings(Section):
 
     @model_validator(mode="after")
     def _backbone_keys_agree(self) -> Self:
+        if not self.can_fine_tune and (self.init != self.backbone or self.unfrozen_blocks):
+            raise ValueError("An ONNX encoder is used as it is, without init or unfrozen_blocks.")
+        if self.can_fine_tune and self.init.lower().endswith(ONNX):
+            raise ValueError("An ONNX file is a whole network. Name it as backbone, not as init.")
         if self.init == "imagenet" and self.backbone == "densenet-tiny":
             raise ValueError("densenet-tiny has no ImageNet weights. Use densenet121.")
         if self.backbone == "vit" and self.init in _NAMED_STARTS:
@@ -97,7 +108,7 @@ class BackboneSettings(Section):
                 'A vit takes its shape from its weights: set init = "hf:facebook/dinov2-small", '
                 "or another repository or a file."
             )
-        if self.backbone != "vit" and self.pooling not in (None, "mean"):
+        if self.backbone.startswith("densenet") and self.pooling not in (None, "mean"):
             raise ValueError(f'pooling = "{self.pooling}" needs a class token, which a vit has.')
         if (self.pixel_mean is None) != (self.pixel_sd is None):
             raise ValueError("Give both pixel_mean and pixel_sd, or neither.")

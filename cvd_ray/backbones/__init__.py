@@ -13,10 +13,11 @@ from cvd_core.outputs.provenance import fingerprint
 from cvd_core.settings.backbones import BackboneSettings
 from cvd_ray.backbones.densenet import DenseNet
 from cvd_ray.backbones.interface import Backbone
+from cvd_ray.backbones.onnx_encoder import OnnxEncoder
 from cvd_ray.backbones.vit import VisionTransformer
 from cvd_ray.backbones.weight_files import open_weights
 
-_FAMILIES: tuple[type[Backbone], ...] = (DenseNet, VisionTransformer)
+_FAMILIES: tuple[type[Backbone], ...] = (DenseNet, VisionTransformer, OnnxEncoder)
 
 
 def family_of(name: str) -> type[Backbone]:
