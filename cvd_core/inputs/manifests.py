@@ -227,9 +227,3 @@ def _mention_near_misses(table: UserTable, known: list[str], result: dict[str, p
             names = [column for column, (name, _) in variable_columns().items() if name == meant]
             names = names or [meant]
             say(f"{table.where(header)} is not used. If it is {' or '.join(names)}, rename it.")
-
-
-def parse_columns(table: UserTable, given: pa.Table) -> tuple[dict[str, pa.Array], dict[str, int]]:
-    with Problems(table.location) as problems:
-        found, bad = read_variables(table, given, problems)
-        return found | read_outcome(table, given, problems), bad

@@ -19,6 +19,7 @@ from cvd_core.inputs.cells import (
     parse_numbers,
 )
 
+_CODES_FOR_MISSING = [-99.0, -999.0, -9999.0]
 _NUMBER_AND_UNIT = re.compile(r"([-+\d.,' ]*\d) ?([^\d.,].*)")
 
 
@@ -44,7 +45,9 @@ def parse_variable(cells: Cells, where: str, variable: Variable, unit: str | Non
         numbers = parse_numbers(bare, where, small=small)
     values = pc.add(pc.multiply(numbers.values, given.factor), given.offset)
     if math.isinf(high):
-        return replace(numbers, values=values)
+        usable = pc.invert(pc.is_in(numbers.values, pa.array(_CODES_FOR_MISSING)))
+        expected = "a number other than a code for missing, such as -999. Empty such cells"
+        return replace(numbers, values=values).restricted(usable, expected)
     lowest, highest = variable.range
     plausible = pc.and_(pc.greater_equal(values, lowest), pc.less_equal(values, highest))
     in_unit = f" in {given.name}" if given.name else ""

@@ -52,6 +52,13 @@ def test_a_value_in_the_other_unit_is_a_bad_cell(name, cell):
     assert parse_variable(pa.array([cell]), "here", BUILT_IN_VARIABLES[name]).count.bad == 1
 
 
+def test_a_variable_without_a_range_takes_no_code_for_missing_as_a_value():
+    parsed = parse_variable(
+        pa.array(["-3.5", "-999", None, "999"]), "here", declared(own={})["own"]
+    )
+    assert (parsed.values.to_pylist(), parsed.count.bad) == ([-3.5, None, None, 999], 1)
+
+
 def test_a_built_in_variable_keeps_the_keys_that_are_not_given():
     variables = declared(bmi={"range": [15, 60]}, egfr={"ukb_field": 9}, waist_cm={"ukb_field": 48})
     assert variables["bmi"].range == (15, 60)
