@@ -111,7 +111,7 @@ def with_further_outcomes(visits: pd.DataFrame) -> pd.DataFrame:
     """The visits, with each outcome's true label, follow-up and exclusion."""
     shared = visits["exclusion"].where(visits["exclusion"].isin(_WHATEVER_THE_OUTCOME))
     died = visits["death_date"] == visits["end"]
-    truth = {}
+    truth: dict[str, pd.Series] = {}
     for name in FURTHER_OUTCOMES:
         columns, course = OutcomeColumns(name), visits[f"{name}_course"]
         exclusion = shared.mask(shared.isna() & (course == "latent"), "latent_window")

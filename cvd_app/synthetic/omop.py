@@ -150,13 +150,13 @@ def _drug_exposure(asked: pd.DataFrame) -> Columns:
 
 
 def _concept() -> Columns:
-    diagnoses = {
+    diagnoses: Columns = {
         "concept_id": _FIRST_CODE_CONCEPT + CODES.index.to_numpy(),
         "concept_name": CODES["title"],
         "vocabulary_id": CODES["version"].map({9: "ICD9CM", 10: "ICD10"}),
         "concept_code": CODES["dotted"],
     }
-    procedures = {
+    procedures: Columns = {
         "concept_id": _FIRST_PROCEDURE_CONCEPT + np.arange(len(PROCEDURES)),
         "concept_name": list(PROCEDURES.values()),
         "vocabulary_id": ["OPCS4"] * len(PROCEDURES),

@@ -18,8 +18,8 @@ from cvd_app.synthetic.people import (
     true_risk,
 )
 
-MEASURES = ("sbp_mmhg", "cholesterol_mmol_l", "hdl_mmol_l")
-MEASURES += ("bmi", "hba1c_mmol_mol", "creatinine_umol_l")
+MEASURES = ["sbp_mmhg", "cholesterol_mmol_l", "hdl_mmol_l"]
+MEASURES += ["bmi", "hba1c_mmol_mol", "creatinine_umol_l"]
 _ANSWERS = ("diabetes", "hypertension", "smoker", "bp_treated")
 _MISSING_SHARE = {"sbp_mmhg": 0.01, "cholesterol_mmol_l": 0.01, "hdl_mmol_l": 0.02}
 _ONE_EYE_SHARE = 0.08

@@ -13,8 +13,8 @@ from cvd_core.inputs import cells
 from cvd_core.inputs.cells import Cells
 
 _PLAIN_PATH = r"^[^./\\~:][^/\\:]*(/[^./\\:][^/\\:]*)*$"
-_EXTENSIONS = ("jpg", "jpeg", "jpe", "png", "tif", "tiff", "bmp", "webp", "ppm", "jp2", "j2k")
-_EXTENSIONS += ("gif", "dcm", "dicom")
+_EXTENSIONS = ["jpg", "jpeg", "jpe", "png", "tif", "tiff", "bmp", "webp", "ppm", "jp2", "j2k"]
+_EXTENSIONS += ["gif", "dcm", "dicom"]
 
 
 def locate_images(paths: Cells, where: str, folder: str) -> tuple[pa.Array, pa.Array]:

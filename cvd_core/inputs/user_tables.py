@@ -116,6 +116,7 @@ class UserTable:
         """In brackets, the header that may stand for an absent column; or nothing."""
         taken = set(map(header_key, [*self.expected, *self.renamed.values()]))
         unread = [name for name in self.columns if header_key(name) not in taken]
+        header: str | None
         if near := get_close_matches(header_key(column), map(header_key, unread), 1, cutoff=0.7):
             header = next(name for name in unread if header_key(name) == near[0])
         else:

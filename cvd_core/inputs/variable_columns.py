@@ -39,7 +39,8 @@ def read_variables(
     that has its name but plainly holds something else is left out here.
     """
     found: dict[str, pa.Array] = {}
-    bad, overridden = {}, set()
+    bad: dict[str, int] = {}
+    overridden = set()
     for column, (name, unit) in variable_columns(variables).items():
         if column not in given.column_names or name in overridden:
             continue

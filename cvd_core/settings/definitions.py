@@ -19,9 +19,11 @@ from pydantic import (
 
 from cvd_core.clinical.codes import VOCABULARIES, CodeSet, checked_entry, code_range  # noqa: F401
 from cvd_core.clinical.definitions import BUILT_IN_DEFINITIONS, NAMED_CVD, Definition
+from cvd_core.clinical.variables import BUILT_IN_VARIABLES
 from cvd_core.inputs.code_lists import CONCEPTS, read_code_list
 from cvd_core.settings.base import Location, Section, as_list, suggestion
 from cvd_core.settings.variables import COLUMN_NAME
+from cvd_core.tables import COHORT
 
 CONDITIONS = ("cvd", "hard_cvd", "old_event", "retinal_disease", "diabetes", "hypertension")
 PAPER: dict[str, Any] = {
@@ -165,6 +167,8 @@ class Definitions(Section):
         for name, table in self.declared.items():
             if not COLUMN_NAME.fullmatch(name):
                 raise ValueError(f"'{name}' names columns: use lower-case letters, digits and '_'.")
+            if name in (*COHORT.names, *BUILT_IN_VARIABLES) and name not in BUILT_IN_DEFINITIONS:
+                raise ValueError(f"'{name}' is one of cvd's own columns. Choose another name.")
             for part in table.includes:
                 if part not in self.names:
                     advice = suggestion(part, self.names)
@@ -210,7 +214,7 @@ class Definitions(Section):
         definition = self.resolve(name)
         if definition is None:
             return {"name": name}
-        record = {
+        record: dict[str, Any] = {
             "name": name,
             "codes": definition.codes.as_dict(),
             "latent_months": self.latent_months,

@@ -84,6 +84,7 @@ def test_the_released_keys_belong_to_cvd_alone(definitions):
         ('definitions = { a.includes = "b", b.includes = "a" }', "cannot include itself"),
         ('definitions.heart_falure.icd10 = ["I50"]', "Nothing uses.*'heart_failure'"),
         ('definitions."My own".icd10 = ["I50"]', "lower-case letters"),
+        ('definitions.statin.icd10 = ["Z79"]', "own columns"),
         ('definitions.cvd.title = "CVD"', "lists no code"),
         ('outcomes = ["gout"]', "'gout' has no"),
         ('definitions.cvd.icd10 = { file = "absent.csv" }', "no such file"),
