@@ -39,7 +39,7 @@ def fit_rim(outline: np.ndarray, rim: np.ndarray) -> np.ndarray | None:
 
 def _is_stretched_field(ellipse: np.ndarray, on_rim: int, outline: np.ndarray) -> bool:
     arc, outside = _coverage(ellipse, on_rim, outline)
-    return _stretch(ellipse[3]) > _LEAST_STRETCH and arc > 0.4 and outside < 0.1
+    return bool(_stretch(ellipse[3]) > _LEAST_STRETCH) and arc > 0.4 and outside < 0.1
 
 
 def _stretch(aspect: np.ndarray) -> np.ndarray:

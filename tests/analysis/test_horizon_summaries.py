@@ -66,6 +66,8 @@ def test_the_log_rank_test_by_person_is_rs_robust_score_test():
     assert logrank(Timeline.of(time, event), group, person).estimate == pytest.approx(
         2.192228854615
     )
+    with pytest.raises(UndefinedError, match="too few people"):
+        logrank(Timeline.of(time, event), group, person // 3)
 
 
 def test_q_values_by_hand():

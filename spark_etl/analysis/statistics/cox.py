@@ -14,7 +14,7 @@ from spark_etl.analysis.statistics.inference import (
     Estimate,
     UndefinedError,
     chi_square,
-    sum_by_person,
+    covariance_of_sums,
 )
 from spark_etl.analysis.statistics.regression import Fit, design, maximise
 from spark_etl.analysis.statistics.survival import Timeline, still_at_risk, survival_before
@@ -88,8 +88,7 @@ class CoxModel:
         variance = squared - absorbed @ mixed
         if person is not None:
             residuals = sets.score_residuals(trend) - absorbed @ self.fit.residuals()
-            scores = [sum_by_person(term, person) for term in residuals]
-            variance = np.inner(scores, scores)
+            variance = covariance_of_sums(residuals, person)
         if np.linalg.eigvalsh(variance).min() <= 1e-10 * max(np.trace(squared), 1e-10):
             raise UndefinedError("too few distinct event times")
         each = gradient**2 / np.diag(variance)

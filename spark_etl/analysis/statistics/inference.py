@@ -79,6 +79,14 @@ def variance_of_sum(influence: np.ndarray, person: np.ndarray | None) -> float:
     return float(np.square(sum_by_person(influence, person)).sum())
 
 
+def covariance_of_sums(residuals: np.ndarray, person: np.ndarray) -> np.ndarray:
+    """The sandwich covariance of several sums, from each row's part in each: [sums, rows]."""
+    if np.count_nonzero(np.bincount(person)) <= len(residuals):
+        raise UndefinedError(TOO_FEW_PEOPLE)
+    by_person = [sum_by_person(parts, person) for parts in residuals]
+    return np.inner(by_person, by_person)
+
+
 def variance_of_mean(values: np.ndarray, person: np.ndarray | None) -> float:
     """The squared standard error with n - 1, where n is the number of people."""
     people = len(values) if person is None else np.count_nonzero(np.bincount(person))

@@ -12,7 +12,7 @@ from spark_etl.analysis.statistics.inference import (
     UndefinedError,
     Z,
     chi_square,
-    sum_by_person,
+    covariance_of_sums,
     variance_of_sum,
 )
 
@@ -186,11 +186,11 @@ def logrank(timeline: Timeline, group: np.ndarray, person: np.ndarray | None = N
         variance = (np.diag(spread.sum(axis=1)) - spread @ share.T)[1:, 1:]
     else:
         hazard = all_events / np.maximum(everyone, 1)
-        scores = [
-            sum_by_person(_score_residuals(timeline, hazard, rows, of_group), person)
+        residuals = [
+            _score_residuals(timeline, hazard, rows, of_group)
             for rows, of_group in zip(members[1:], share[1:], strict=True)
         ]
-        variance = np.inner(scores, scores)
+        variance = covariance_of_sums(np.array(residuals), person)
     if np.linalg.matrix_rank(variance) < len(variance):
         raise UndefinedError("the variance is zero")
     excess = (events - share * all_events).sum(axis=1)[1:]
