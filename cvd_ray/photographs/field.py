@@ -48,11 +48,23 @@ def find_field(pixels: np.ndarray) -> Field:
 
 def crop(pixels: np.ndarray, field: Field, size: int) -> np.ndarray:
     """The field as a (size, size, 3) square, black outside it, in the eye's true proportions."""
-    (x0, y0, x1, y1), (left, top, right, bottom) = _placement(field, size)
-    square = np.zeros((size, size, 3), np.uint8)
-    if right > left and bottom > top and x1 > x0 and y1 > y0:
-        square[top:bottom, left:right] = _resize(pixels[y0:y1, x0:x1], right - left, bottom - top)
-    return np.bitwise_and(square, _disc(size), out=square)
+    return Crops(pixels, field).of_size(size)
+
+
+class Crops:
+    """Crops of one photograph. Halving it is most of their cost, and is done once for all."""
+
+    def __init__(self, pixels: np.ndarray, field: Field) -> None:
+        self.pixels, self.field = pixels, field
+        self._halvings: dict[tuple[int, ...], list[np.ndarray]] = {}
+
+    def of_size(self, size: int) -> np.ndarray:
+        (x0, y0, x1, y1), (left, top, right, bottom) = _placement(self.field, size)
+        square = np.zeros((size, size, 3), np.uint8)
+        if right > left and bottom > top and x1 > x0 and y1 > y0:
+            halvings = self._halvings.setdefault((x0, y0, x1, y1), [self.pixels[y0:y1, x0:x1]])
+            square[top:bottom, left:right] = _resize(halvings, right - left, bottom - top)
+        return np.bitwise_and(square, _disc(size), out=square)
 
 
 def interior(field: Field, size: int) -> np.ndarray:
@@ -72,10 +84,18 @@ def _placement(field: Field, size: int) -> tuple[np.ndarray, np.ndarray]:
     return np.rint(target / scale + origin).astype(int), np.rint(target).astype(int)
 
 
-def _resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
-    """Area averaging by halving, which OpenCV vectorises, around one bilinear step."""
-    while pixels.shape[1] >= 4 * width and pixels.shape[0] >= 4 * height:
-        pixels = _halve(pixels)
+def _resize(halvings: list[np.ndarray], width: int, height: int) -> np.ndarray:
+    """Area averaging by halving, which OpenCV vectorises, around one bilinear step.
+
+    `halvings` begins with the picture, and is extended as far as is needed.
+    """
+
+    def is_small(pixels: np.ndarray) -> bool:
+        return pixels.shape[1] < 4 * width or pixels.shape[0] < 4 * height
+
+    while not is_small(halvings[-1]):
+        halvings.append(_halve(halvings[-1]))
+    pixels = next(filter(is_small, halvings))
     return _halve(cv2.resize(pixels, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR))
 
 

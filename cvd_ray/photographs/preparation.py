@@ -8,7 +8,7 @@ import numpy as np
 
 from cvd_ray.photographs.decoding import decode
 from cvd_ray.photographs.failures import Ungradable
-from cvd_ray.photographs.field import Field, crop, find_field
+from cvd_ray.photographs.field import Crops, Field, find_field
 from cvd_ray.photographs.quality import Quality, measure, rejection
 
 MIN_FIELD_PIXELS = 32
@@ -21,12 +21,15 @@ cv2.setNumThreads(1)
 class Photograph:
     """A decoded, gradable photograph, from which crops of any size can be cut."""
 
-    pixels: np.ndarray
-    field: Field
+    crops: Crops
     quality: Quality
 
+    @property
+    def field(self) -> Field:
+        return self.crops.field
+
     def crop(self, size: int) -> np.ndarray:
-        return crop(self.pixels, self.field, size)
+        return self.crops.of_size(size)
 
 
 def inspect(data: bytes) -> Photograph:
@@ -36,10 +39,11 @@ def inspect(data: bytes) -> Photograph:
     left, top, right, bottom = field.box
     if ((right - left, bottom - top) < np.maximum(MIN_FIELD_PIXELS, 0.8 * field.radii)).any():
         raise Ungradable("no field of view of usable size")
-    quality = measure(pixels, field)
+    crops = Crops(pixels, field)
+    quality = measure(crops)
     if reason := rejection(quality, field.is_round):
         raise Ungradable(reason)
-    return Photograph(pixels, field, quality)
+    return Photograph(crops, quality)
 
 
 def prepare(data: bytes, size: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from cvd_ray.photographs.field import Field, crop, interior
+from cvd_ray.photographs.field import Crops, interior
 from cvd_ray.photographs.vessels import VESSEL_SIZE, find_vessels, have_colour_of_blood, share_near
 
 MEASURED_SIZE = 112
@@ -28,8 +28,8 @@ class Quality:
     vessel_visibility: float  # share of the field that is near a visible vessel
 
 
-def measure(pixels: np.ndarray, field: Field) -> Quality:
-    square, inside = crop(pixels, field, MEASURED_SIZE), interior(field, MEASURED_SIZE)
+def measure(crops: Crops) -> Quality:
+    square, inside = crops.of_size(MEASURED_SIZE), interior(crops.field, MEASURED_SIZE)
     hue, saturation, value = cv2.split(cv2.cvtColor(square, cv2.COLOR_RGB2HSV))
     grey = cv2.cvtColor(square, cv2.COLOR_RGB2GRAY).astype(np.float32)
     fine, coarse = cv2.blur(grey, (3, 3)), cv2.blur(grey, (7, 7))
@@ -38,7 +38,7 @@ def measure(pixels: np.ndarray, field: Field) -> Quality:
         return cv2.mean(plane.view(np.uint8) if plane.dtype == bool else plane, inside)[0]
 
     level = max(mean(grey), 1.0)
-    larger = crop(pixels, field, VESSEL_SIZE)
+    larger = crops.of_size(VESSEL_SIZE)
     inside_larger = cv2.resize(inside, larger.shape[:2], interpolation=cv2.INTER_NEAREST)
     vessels = find_vessels(larger, inside_larger)
     quality = Quality(
