@@ -1,20 +1,18 @@
 """Photographs, manifests and models for the scoring benchmarks."""
 
 import os
-import subprocess
-import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
 from PIL import Image, ImageOps
 
 from cvd_app.synthetic.photographs import draw_fundus
-from cvd_core.catalogue import MODELS
-from cvd_core.outputs.model_folder import architecture_of
+from cvd_core.models import PHOTOGRAPH, RISK_FACTORS
+from cvd_core.settings.backbones import BackboneSettings
+from cvd_ray import backbones
+from cvd_ray.photographs.preparation import prepare
+from tests.training.made_up import made_up_index, made_up_model
 
 _DISTINCT = 8
 
@@ -64,32 +62,20 @@ def write_manifest(folder: Path, suffix: str, count: int, seed: int = 0) -> str:
     return str(path)
 
 
-def write_model(folder: Path, backbone: str, size: int) -> str:
+def write_model(folder: Path, name: str, size: int) -> str:
     """Speed does not depend on training, but does on BatchNorm constants that are not 0 or 1."""
-    from cvd_ray.networks.definition import Network
-    from cvd_ray.networks.saving import save_network
-
-    network = Network(architecture_of(MODELS["multimodal"], backbone, size))
+    start = {"backbone": name, "init": "random"}
+    if name == "dinov2-small":
+        start = {"backbone": "vit", "init": "hf:facebook/dinov2-small"}
+    backbone = backbones.build_start(BackboneSettings(**start, image_size=size))
     random = np.random.default_rng(0)
-    for name, variable in network.variables().items():
-        if name.endswith(("/gamma", "/beta")):
+    for layer in backbone.batch_norms():
+        for variable in (layer.gamma, layer.beta):
             variable.assign_add(random.normal(0, 0.05, variable.shape))
-    save_network(network, str(folder), "multimodal")
+    crops = [prepare(draw_fundus(n / 4, seed=n).encode(), size) for n in range(4)]
+    features = np.asarray(backbone.features(np.float32(crops), training=False))
+    # As in a trained head, no feature's scale is far below that of them all.
+    spread = features.mean(axis=0) + np.array([[-1], [1]]) * features.std()
+    index = made_up_index("multimodal", (PHOTOGRAPH, *RISK_FACTORS))
+    made_up_model(folder, index, backbone, features=spread)
     return str(folder)
-
-
-def run_command(model: str, manifest: str, out: Path, precision: str) -> tuple[float, float]:
-    """`cvd score` from a cold start: its seconds, and the peak GB of all of its processes."""
-    arguments = ["--model", model, "--manifest", manifest, "--out", out, "--precision", precision]
-    started, peak = time.perf_counter(), 0
-    process = subprocess.Popen([sys.executable, "-m", "cvd_app", "score", *arguments])
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            root = psutil.Process(process.pid)
-            family = [root, *root.children(recursive=True)]
-            peak = max(peak, sum(member.memory_full_info().pss for member in family))
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(2)
-    if process.returncode:
-        raise RuntimeError("cvd score failed")
-    return time.perf_counter() - started, peak / 1e9

@@ -16,11 +16,13 @@ from sklearn.preprocessing import StandardScaler
 
 from cvd_app import stages
 from cvd_core.outputs.model_folder import read_index
+from cvd_core.settings.scoring import ScoringSettings
 from cvd_core.study import Study
-from cvd_ray.features.store import Encoder
+from cvd_ray.features.cpu_backbone import CpuBackbone
+from cvd_ray.features.encoders import Encoder
 from cvd_ray.photographs.preparation import prepare
-from cvd_ray.scoring.precision import MEAN_LIMIT, TAIL_LIMIT, read_pins
-from cvd_ray.scoring.runtime import Backbone, cpu_has_bfloat16
+from cvd_ray.runtime import cpu_has_bfloat16
+from cvd_ray.scoring.precision import MEAN_LIMIT, TAIL_LIMIT
 
 SIZE = 224
 
@@ -30,7 +32,7 @@ def linear_probes(model: str, manifest: Path) -> None:
     rows = pd.read_csv(manifest)
     crops = np.stack([prepare((manifest.parent / name).read_bytes(), SIZE) for name in rows.image])
     folder = Encoder.of(model, read_index(model)).folder
-    exact, fast = (Backbone(folder, kind).encode(crops) for kind in ("float32", "bfloat16"))
+    exact, fast = (CpuBackbone(folder, kind).encode(crops) for kind in ("float32", "bfloat16"))
     folds = pd.factorize(rows.person_id)[0] % 5
     for strength in (0.01, 0.1, 1):
         errors = np.empty(len(rows))
@@ -57,11 +59,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as out:
         settings = {"output": out, "models": ["image"], "cohorts": {"rahim": cohort}}
         study = Study.model_validate(settings | {"training": frozen | {"image_size": SIZE}})
-        for stage in (stages.cohort, stages.train, stages.score):
-            stage(study)
-        (pin,) = read_pins(out).values()
+        stages.cohort(study)
+        stages.train(study)
+        scores = []
+        for precision in ("float32", "bfloat16"):
+            asked = study.model_copy(update={"scoring": ScoringSettings(precision=precision)})
+            scores.append(pd.read_parquet(stages.score(asked)["rahim"]).score.dropna())
+        errors = (scores[0] - scores[1]).abs()
         print(f"Mean and 99th percentile of the change; the limits are {MEAN_LIMIT}, {TAIL_LIMIT}")
-        print(f"cvd's head: {pin.mean_error:.4f} and {pin.tail_error:.4f}; auto: {pin.precision}")
+        print(f"cvd's head: {errors.mean():.4f} and {errors.quantile(0.99):.4f}")
         if not options.quick:
             linear_probes(study.layout.model("image"), manifest)
 

@@ -1,33 +1,127 @@
-"""Rate and memory of `cvd score` on 20,000 and 200,000 small photographs, with a tiny backbone."""
+"""Seven models on the stored features of many photographs: the driver's memory, and the time.
+
+The store is filled with random features, and every photograph has a file of its own to look up.
+"""
 
 import argparse
+import os
+import subprocess
+import sys
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
-from benchmarks import scoring_inputs as inputs
-from cvd_ray.features.encoding import FEW_PHOTOGRAPHS
+import numpy as np
+import psutil
+import pyarrow as pa
+
+from benchmarks.scoring_inputs import people
+from cvd_core import storage, tables
+from cvd_core.models import BUILT_IN_MODELS
+from cvd_core.outputs import feature_store
+from cvd_core.outputs.backbone_spec import BackboneSpec
+from cvd_core.outputs.provenance import Provenance
+from cvd_core.study import load_study
+from cvd_ray.features.encoders import EXPORT, Encoder
+from cvd_ray.features.store import GRADING
+from tests.training.made_up import made_up_index, made_up_model
+
+PART_ROWS = 128
+FILES_A_FOLDER = 50_000
+STUDY = """
+trained_models = {folders}
+models = []
+scoring = {{ precision = "float32" }}
+cohorts.all = {{ role = "external", format = "manifest", path = "unread.csv" }}
+"""
+DRIVER = (
+    "import sys; from cvd_core.study import load_study; "
+    "from cvd_ray.scoring.stage import score_study; score_study(load_study(sys.argv[1]))"
+)
+
+
+def write_models(folder: Path, backbone: str) -> tuple[list[str], Encoder]:
+    """The paper's seven trained models. Their backbone never runs, so it has no weights."""
+    shared = {"backbone": BackboneSpec(name=backbone, image_size=448), "backbone_fingerprint": "0"}
+    specs = [spec for spec in BUILT_IN_MODELS.values() if spec.is_trained]
+    for spec in specs:
+        own = shared if spec.uses_photograph else {}
+        index = made_up_index(spec.name, spec.inputs, method=spec.method, **own)
+        made_up_model(folder / spec.name, index, backbone_files=dict.fromkeys(EXPORT, b""))
+    return [spec.name for spec in specs], Encoder("", "0", shared["backbone"])
+
+
+def write_files(folder: Path, names: list[str]) -> str:
+    """Hard links to a few files of one size and time. Returns their stamp."""
+    for number, name in enumerate(names):
+        if not number % FILES_A_FOLDER:
+            original = folder / name
+            original.parent.mkdir()
+            original.write_bytes(b"never read")
+            os.utime(original, ns=(10**18, 10**18))
+        else:
+            os.link(original, f"{folder}/{name}")
+    return f"{original.stat().st_size}:{original.stat().st_mtime_ns}"
+
+
+def fill_store(folder: str, names: list[str], stamp: str, width: int) -> None:
+    random = np.random.default_rng(0)
+    for start in range(0, len(names), PART_ROWS):
+        some = names[start : start + PART_ROWS]
+        values = random.random(len(some) * width, np.float32)
+        part = {"image_id": some, "stamp": [stamp] * len(some)}
+        part |= {name: random.random(len(some), np.float32) for name in GRADING.names[3:]}
+        part |= {
+            "status": ["ok"] * len(some),
+            "reason": pa.nulls(len(some), pa.string()),
+            "content_hash": [random.bytes(16).hex() for _ in some],
+            "features": pa.ListArray.from_arrays(np.arange(len(some) + 1) * width, values),
+        }
+        feature_store.write_part(folder, pa.table(part))
+
+
+def write_study(folder: Path, count: int, backbone: str) -> tuple[Path, int]:
+    folders, encoder = write_models(folder, backbone)
+    (folder / "study.toml").write_text(STUDY.format(folders=folders))
+    layout = load_study(folder / "study.toml").layout
+    names = [f"{n // FILES_A_FOLDER:03}/{n + 10**6}_21015_0_0.png" for n in range(count)]
+    stamp = write_files(folder, names)
+    store = storage.join(feature_store.store_of(layout, "all"), encoder.name)
+    fill_store(store, names, stamp, encoder.width)
+    rows = people(count).assign(image_id=names, image_uri=[f"{folder}/{name}" for name in names])
+    rows = rows.assign(**{name: None for name in tables.COHORT.names if name not in rows})
+    cohort = pa.Table.from_pandas(rows, tables.COHORT, preserve_index=False)
+    tables.publish_table(layout.cohort("all"), cohort, Provenance(kind="cohort"))
+    return folder / "study.toml", encoder.width
+
+
+def peak_memory(process: subprocess.Popen) -> int:
+    """The process's greatest resident size, which counts what it maps of Ray's object store."""
+    peak = 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, psutil.Process(process.pid).memory_info().rss)
+        time.sleep(0.05)
+    if process.returncode:
+        raise RuntimeError("Scoring failed.")
+    return peak
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="200 and 2,000 photographs")
-    parser.add_argument("--model", help="a multimodal model folder to time instead of a new one")
+    parser.add_argument("--photographs", type=int, default=2_000_000)
+    parser.add_argument("--backbone", default="densenet-tiny", help="it sets the features' width")
     options = parser.parse_args()
-    counts = (200, 2000) if options.quick else (20_000, 200_000)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        inputs.write_photographs(folder / "jpg", inputs.pictures(96, 72), ".jpg", counts[-1])
-        model = options.model or inputs.write_model(folder / "model", "densenet-tiny", 32)
-        (start_up, _), *runs = (
-            inputs.run_command(
-                model, inputs.write_manifest(folder / "jpg", ".jpg", n), folder / str(n), "float32"
-            )
-            for n in (2 * FEW_PHOTOGRAPHS, *counts)
-        )
-    print(f"start-up: {start_up:.1f} s")
-    for count, (seconds, peak) in zip(counts, runs, strict=True):
-        rate = count / (seconds - start_up)
-        print(f"{count:,}: {seconds:.1f} s, {rate:.0f} a second after start-up, {peak:.2f} GB")
+        study, width = write_study(Path(scratch), options.photographs, options.backbone)
+        started = time.perf_counter()
+        peak = peak_memory(subprocess.Popen([sys.executable, "-c", DRIVER, study]))
+        seconds = time.perf_counter() - started
+        with tables.open_published(load_study(study).layout.scores("all")) as scores:
+            rows = scores.metadata.num_rows
+    print(f"{options.photographs:,} photographs of {width:,} features gave {rows:,} scores")
+    print(f"in {seconds:.0f} s, with the driver at {peak / 1e9:.2f} GB or less")
 
 
 if __name__ == "__main__":

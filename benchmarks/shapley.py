@@ -8,17 +8,18 @@ import argparse
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.scoring_inputs import write_model
 from cvd_app.synthetic.photographs import draw_fundus
-from cvd_core.catalogue import MODELS
-from cvd_core.outputs.model_folder import architecture_of, read_index, read_masks
-from cvd_ray.explain.shapley import Attribution, Inputs, attribute
-from cvd_ray.features.store import Encoder
+from cvd_ray.explain.shapley import Attribution, Game
+from cvd_ray.features.cpu_backbone import CpuBackbone
+from cvd_ray.features.encoders import Encoder
+from cvd_ray.networks.predictor import Predictor
 from cvd_ray.photographs.preparation import prepare
-from cvd_ray.scoring.runtime import Backbone, Head
 
 PASSES = 100
 KERAS_BATCH = 4
@@ -27,12 +28,16 @@ FACTORS = np.array([[1, 68, 152, 6.4, 1.0, 1, 1], [0.5, 58, 135, 5.2, 1.4, 0.2, 
 
 def ours(folder: str, crops: np.ndarray, factors: np.ndarray) -> Callable[[], Attribution]:
     """Row 0 of `crops` and `factors` is the person, and row 1 the background."""
-    head = Head(folder, PASSES)
-    backbone = Backbone(Encoder.of(folder, head.index).folder, "float32")
+    predictor = Predictor(folder, PASSES)
+    encoder = Encoder.of(folder, predictor.index)
+    backbone = CpuBackbone(encoder.folder)
+
+    def passes(rows: np.ndarray) -> np.ndarray:
+        return predictor.passes(*np.hsplit(rows, [encoder.width]))
 
     def explain() -> Attribution:
-        person, background = map(Inputs, backbone.encode(crops), factors)
-        return attribute(head.passes, person, [background])
+        rows = np.hstack([backbone.encode(crops), factors]).astype(np.float32)
+        return Game([encoder.width, *[1] * factors.shape[1]]).attribute(passes, rows[0], rows[1:])
 
     return explain
 
@@ -47,12 +52,12 @@ def with_shap(
 
     network = load_network(folder)
     backbone: Any = network.backbone
-    head, masks = network.sampled_head(), read_masks(folder, read_index(folder), PASSES)
+    masks = Predictor(folder, PASSES).masks
 
     @tf.function(autograph=False, reduce_retracing=True)
     def score(pixels: tf.Tensor, risk_factors: tf.Tensor) -> tf.Tensor:
-        inputs = {"features": backbone(pixels), "risk_factors": risk_factors}
-        return tf.reduce_mean(head(inputs | {"masks": tf.constant(masks)}), axis=1)
+        features = backbone.model(pixels, training=False)
+        return tf.reduce_mean(network.passes(features, risk_factors, masks), axis=1)
 
     def whole_network(rows: np.ndarray) -> np.ndarray:
         """The first column says which crop the network is shown."""
@@ -73,27 +78,16 @@ def with_shap(
 
 
 def main() -> None:
-    from cvd_ray.networks.definition import Network
-    from cvd_ray.networks.saving import save_network
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a tiny network")
     backbone, size = ("densenet-tiny", 64) if parser.parse_args().quick else ("densenet169", 448)
     crops = np.stack(
         [prepare(draw_fundus(1 - n, seed=n, size=size).encode(), size) for n in (0, 1)]
     )
-    network = Network(architecture_of(MODELS["multimodal"], backbone, size))
-    # Untrained features are huge, and would leave the sigmoid nothing to explain.
-    encode: Any = network.backbone
-    features = encode(crops.astype(np.float32)).numpy()
-    for name, values in (("features", features), ("risk_factors", FACTORS)):
-        scale = np.maximum(np.abs(values).max(axis=0), 1e-3) / 4
-        network.head.standardise[name].set_weights([values[1], scale])
-
     seconds: list[float] = []
     results: list[Any] = []
     with tempfile.TemporaryDirectory() as folder:
-        save_network(network, folder, "multimodal")
+        write_model(Path(folder), backbone, size)
         for method in (ours, with_shap):
             explain = method(folder, crops, FACTORS)
             started = time.perf_counter()

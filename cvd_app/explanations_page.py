@@ -1,26 +1,36 @@
 """explanations.html: one card for each photograph that is shown."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from cvd_app.report.names import VARIABLES
 from cvd_app.report.pages import render_page
 from cvd_core import storage, tables
-from cvd_core.catalogue import THRESHOLD
+from cvd_core.clinical.variables import Variable, variables_of
+from cvd_core.models import PHOTOGRAPH, THRESHOLD
 from cvd_core.outputs import freshness
-from cvd_core.outputs.explanations import CHOSEN, OUTCOMES, PHOTOGRAPH, PLAYERS, shapley_column
+from cvd_core.outputs.explanations import (
+    CHOSEN,
+    HIGH,
+    LOW,
+    PREDICTIONS,
+    ExplainedModel,
+    ExplanationFacts,
+    is_high,
+    shapley_column,
+)
 from cvd_core.study import Study
 
 Row = dict[str, Any]
 
 _BINS = 40
-_ORDER = [CHOSEN, *OUTCOMES.values()]
-_DECIMALS = {"age": 1, "sbp_mmhg": 0, "cholesterol_mmol_l": 1, "hdl_mmol_l": 2}
-_WORDS = {"F": "female", "M": "male", 0: "no", 1: "yes"}
+_ORDER = [CHOSEN, *PREDICTIONS.values(), HIGH, LOW]
+_SEXES = {"F": "female", "M": "male"}
+_ANSWERS = {0: "no", 1: "yes"}
 
 
 @dataclass(frozen=True)
@@ -30,14 +40,67 @@ class Contribution:
     shapley: float
 
 
+@dataclass(frozen=True)
+class Axis:
+    """The range over which a section's passes are drawn, and how its numbers are written."""
+
+    low: float
+    high: float
+
+    @property
+    def decimals(self) -> int:
+        return int(np.clip(3 - np.floor(np.log10(self.high - self.low)), 0, 4))
+
+    def place(self, value: float) -> float:
+        return (value - self.low) / (self.high - self.low)
+
+    def write(self, value: float, sign: str = "") -> str:
+        return f"{value:{sign}z.{self.decimals}f}".replace("-", "\N{MINUS SIGN}")
+
+
+class _Titles:
+    """What the study calls its columns and outcomes."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self.variables: Mapping[str, Variable] = variables_of(study.variables)
+
+    def of_outcome(self, name: str) -> str:
+        known = name in self._study.definitions.names
+        definition = self._study.definitions.resolve(name) if known else None
+        return definition.title if definition else name
+
+    def of_column(self, name: str) -> str:
+        if name in self._study.input_definitions:
+            return self.of_outcome(name)
+        return self.variables[name].title if name in self.variables else name
+
+    def value(self, given: Row) -> str:
+        """Return one of a row's `inputs` in words."""
+        name, number, variable = given["name"], given["number"], self.variables.get(given["name"])
+        is_binary = name in self._study.input_definitions or (
+            variable and variable.kind == "binary"
+        )
+        if number is None:
+            text = _SEXES.get(given["text"], given["text"]) if name == "sex" else given["text"]
+        elif is_binary and number in _ANSWERS:
+            text = _ANSWERS[number]
+        else:
+            unit = (variable and variable.unit) or ""
+            digits = np.format_float_positional(number, 3, fractional=False, trim="-")
+            text = f"{digits if abs(number) < 1000 else round(number)} {unit}".strip()
+        return f"{text} (imputed)" if given["imputed"] else text
+
+
 def write_explanations_page(study: Study) -> str:
-    """Write the page from the explanations table alone. Returns its location."""
-    layout = study.layout
+    """Write the page from the explanations table. Returns its location."""
+    layout, titles = study.layout, _Titles(study)
     provenance = freshness.stored(layout.explanations, "explain")
-    table = tables.read_table(layout.explanations)
+    facts, table = ExplanationFacts.of(provenance), tables.read_table(layout.explanations)
     shown = table.filter(table["shown_as"].is_valid()).to_pylist()
     sections = [
-        _section(cohort, model, list(rows), provenance.facts["backgrounds"][cohort][model])
+        _section(list(rows), facts.models[model], titles)
+        | {"cohort": cohort, "name": model, "background": facts.backgrounds[cohort][model]}
         for (cohort, model), rows in groupby(shown, lambda row: (row["cohort"], row["model"]))
     ]
     page = render_page(
@@ -45,8 +108,9 @@ def write_explanations_page(study: Study) -> str:
         title="Explanations of single predictions",
         synthetic=provenance.synthetic,
         sections=sections,
-        notes=provenance.facts["notes"],
+        notes=facts.notes(),
         threshold=THRESHOLD,
+        primary_outcome=titles.of_outcome(study.primary_outcome),
     )
     location = layout.explanations_page
     if not storage.exists(location) or storage.read_bytes(location) != page:
@@ -54,40 +118,53 @@ def write_explanations_page(study: Study) -> str:
     return location
 
 
-def _section(cohort: str, model: str, rows: list[Row], background: Row) -> Row:
-    cards = [_card(row) for row in sorted(rows, key=lambda row: _ORDER.index(row["shown_as"]))]
-    largest = max(abs(part.shapley) for card in cards for part in card["contributions"])
+def _section(rows: list[Row], model: ExplainedModel, titles: _Titles) -> Row:
+    axis = _axis(rows, model)
+    ordered = sorted(rows, key=lambda row: _ORDER.index(row["shown_as"]))
+    cards = [_card(row, model, axis, titles) for row in ordered]
     return {
-        "cohort": cohort,
         "model": model,
+        "outcome": model.outcome and titles.of_outcome(model.outcome),
+        "target": titles.of_column(model.target),
         "cards": cards,
-        "scale": largest or 1,
-        "background": background,
+        "axis": axis,
+        "scale": max(abs(part.shapley) for card in cards for part in card["contributions"]) or 1,
     }
 
 
-def _card(row: Row) -> Row:
+def _axis(rows: list[Row], model: ExplainedModel) -> Axis:
+    if model.score_kind == "probability":
+        return Axis(0, 1)
+    passes = np.concatenate([row["passes"] for row in rows])
+    low = 0 if model.score_kind == "risk" else passes.min()
+    step = 10 ** np.floor(np.log10(passes.max() - low or 1))
+    start = np.floor(low / step) * step
+    return Axis(start, max(np.ceil(passes.max() / step) * step, start + step))
+
+
+def _card(row: Row, model: ExplainedModel, axis: Axis, titles: _Titles) -> Row:
+    values = {PHOTOGRAPH: ""} | {given["name"]: titles.value(given) for given in row["inputs"]}
     contributions = [
-        _contribution(player, row) for player in PLAYERS if row[shapley_column(player)] is not None
+        Contribution(_capitalised(titles.of_column(name)), values[name], row[shapley_column(name)])
+        for name in model.inputs
     ]
-    counts, _ = np.histogram(row["passes"], _BINS, (0, 1))
+    counts, _ = np.histogram(
+        np.clip(row["passes"], axis.low, axis.high), _BINS, (axis.low, axis.high)
+    )
     return row | {
-        "title": row["shown_as"].replace("_", " ").capitalize(),
+        "title": _capitalised(row["shown_as"].replace("_", " ")),
         "contributions": sorted(contributions, key=lambda part: -abs(part.shapley)),
         "bars": (counts / counts.max()).tolist(),
+        "is_high": is_high(row["score"], row["base_value"], model.score_kind),
         "has_heat": row["grad_cam"] is not None and bool(np.any(row["grad_cam"])),
         "crop": _data_address(row["crop_jpeg"]),
         "overlay": _data_address(row["overlay_jpeg"]),
     }
 
 
-def _contribution(player: str, row: Row) -> Contribution:
-    name, _, unit = VARIABLES[player].partition(", ")
-    if player in _DECIMALS:
-        value = f"{row[player]:.{_DECIMALS[player]}f} {unit}"
-    else:
-        value = "" if player == PHOTOGRAPH else _WORDS[row[player]]
-    return Contribution(name, value, row[shapley_column(player)])
+def _capitalised(text: str) -> str:
+    """Return the text with a capital, unless its first word has its own, as eGFR does."""
+    return text[:1].upper() + text[1:] if text.partition(" ")[0].islower() else text
 
 
 def _data_address(jpeg: bytes | None) -> str | None:

@@ -92,6 +92,8 @@ def _start_local() -> None:
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     atexit.register(cleanup.watch(scratch).communicate)
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    # Ray would give its workers so low a priority that any other work on the machine stalls them.
+    os.environ.setdefault("RAY_worker_niceness", "0")
     home = _private_home(Path(scratch, "home"))
     # Workers inherit these. A killed one leaves its temporary files, which hold people's data.
     with _variables(HOME=home, TMPDIR=scratch, **cleanup.marking(scratch)):

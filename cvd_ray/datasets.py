@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from cvd_core.errors import CvdError
 from cvd_ray import ray_internals, resources
@@ -21,16 +22,25 @@ _SECONDS_BETWEEN_CHECKS = 2
 
 
 def map_in_order(
-    work: Work, partitions: Iterable[pa.Table], *, core_seconds: float, workers: int | None
+    work: Work,
+    partitions: Iterable[pa.Table],
+    *,
+    core_seconds: float,
+    workers: int | None,
+    runs_a_backbone: bool = False,
 ) -> Iterator[pa.Table]:
-    """Yield what `work` makes of each partition, once and in order. It must run no backbone."""
-    if resources.stays_in_process(core_seconds, runs_a_backbone=False):
-        return map_on_threads(work, partitions, threads=resources.local_cpus(workers))
-    resources.require_cpus(workers)
-    resources.require_free("CPU", "this stage")
-    dataset = map_on_cpus(work, list(partitions), workers)
-    dataset.context.execution_options.preserve_order = True
-    return results(dataset)
+    """Yield what `work` makes of each partition, once and in order."""
+    if resources.stays_in_process(core_seconds, runs_a_backbone=runs_a_backbone):
+        # As in a Ray task, so that sums are taken in the same order.
+        with threadpool_limits(1, "blas"):
+            yield from map_on_threads(work, partitions, threads=resources.local_cpus(workers))
+    elif listed := list(partitions):
+        resources.require_cpus(workers)
+        resources.require_free("CPU", "this stage")
+        dataset = map_on_cpus(work, listed, workers)
+        del listed  # Ray has its own copy
+        dataset.context.execution_options.preserve_order = True
+        yield from results(dataset)
 
 
 def map_on_cpus(work: Work, partitions: list[pa.Table], workers: int | None) -> "ray.data.Dataset":

@@ -39,6 +39,8 @@ def prepare_environment() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     # TensorFlow leaves its fastest kernels off on AMD processors.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # Or a process that only draws a saliency map would take all of a GPU's memory.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if not cluster_address() and not _in_worker():
         # Despite its name, this is what keeps a local Ray on loopback on Linux too.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"

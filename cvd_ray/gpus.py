@@ -1,5 +1,7 @@
 """Whether TensorFlow can use the GPUs that Ray counts, and in which precisions."""
 
+from functools import cache
+
 from cvd_core import progress
 from cvd_core.errors import InputError
 from cvd_ray import cluster, resources
@@ -34,6 +36,15 @@ def gpu_precisions() -> list[str]:
             "Other work holds every GPU of the Ray cluster. To use its CPUs, set "
             'device = "cpu" under [training] and runtime = "openvino" under [scoring].'
         )
+    context = ray.get_runtime_context()
+    return _probe(context.get_node_id(), context.get_job_id())
+
+
+@cache
+def _probe(*connection: str) -> list[str]:
+    """Ask once for each connection to Ray, since the worker has to import TensorFlow."""
+    import ray
+
     precisions = ray.get(ray.remote(num_cpus=0, num_gpus=1)(own_gpu_precisions).remote())
     if not precisions:
         progress.say("TensorFlow cannot use the GPUs that Ray has found.")

@@ -1,17 +1,17 @@
-"""The explanations table, which the Ray side writes and the page reads."""
+"""The explanations table and its facts, which the Ray side writes and the pages read."""
+
+from collections.abc import Iterable
+from typing import Literal, Self
 
 import pyarrow as pa
-import pyarrow.compute as pc
+from pydantic import BaseModel
 
-from cvd_core import storage, tables
-from cvd_core.catalogue import RISK_FACTORS
-from cvd_core.study import Study
+from cvd_core.models import PHOTOGRAPH, RISK_FACTORS, THRESHOLD, ScoreKind
+from cvd_core.outputs.provenance import Provenance
 from cvd_core.tables import COHORT, SCORES
 
-PHOTOGRAPH = "photograph"
-PLAYERS = (PHOTOGRAPH, *RISK_FACTORS)
 CHOSEN = "chosen"
-OUTCOMES = {
+PREDICTIONS = {
     (True, 1): "true_positive",
     (True, 0): "false_positive",
     (False, 1): "false_negative",
@@ -19,49 +19,98 @@ OUTCOMES = {
     (True, None): "predicted_positive",
     (False, None): "predicted_negative",
 }
-"""By whether disease is predicted, and by label."""
+"""How a probability of prevalent disease is shown, by whether it predicts disease and by label."""
+HIGH, LOW = "high_score", "low_score"
+"""How any other score is shown: from the highest tenth, or the lowest."""
+
+OF_THE_OUTCOME = ("label", "time_years", "event")
+INPUT = pa.struct(
+    {"name": pa.string(), "number": pa.float64(), "text": pa.string(), "imputed": pa.bool_()}
+)
 
 
 def shapley_column(player: str) -> str:
     return f"shapley_{player}"
 
 
-EXPLANATIONS = pa.schema(
-    [
-        ("cohort", pa.string()),
-        *map(SCORES.field, ("model", "person_id", "image_id")),
-        ("shown_as", pa.string()),
-        ("in_sample", pa.bool_()),
-        *map(COHORT.field, ("split", "label", *RISK_FACTORS)),
-        *map(SCORES.field, ("score", "low", "high", "sd", "confident")),
-        ("passes", pa.list_(pa.float32())),
-        ("base_value", pa.float64()),
-        *((shapley_column(player), pa.float64()) for player in PLAYERS),
-        ("grad_cam", pa.list_(pa.list_(pa.float32()))),
-        ("crop_jpeg", pa.binary()),
-        ("overlay_jpeg", pa.binary()),
-    ]
-)
-"""One row a photograph and model."""
+def explanations_schema(inputs: Iterable[str]) -> pa.Schema:
+    """Return the table's columns, given the models' inputs. It has a row a photograph and model."""
+    players = dict.fromkeys([PHOTOGRAPH, *RISK_FACTORS, *inputs])
+    return pa.schema(
+        [
+            ("cohort", pa.string()),
+            *map(SCORES.field, ("model", "person_id", "image_id")),
+            ("shown_as", pa.string()),
+            ("in_sample", pa.bool_()),
+            *map(COHORT.field, ("split", *OF_THE_OUTCOME, *RISK_FACTORS)),
+            ("true_value", pa.float64()),
+            ("inputs", pa.list_(INPUT)),
+            *map(SCORES.field, ("score", "low", "high", "sd", "confident")),
+            ("gap", pa.float64()),
+            ("passes", pa.list_(pa.float32())),
+            ("base_value", pa.float64()),
+            *((shapley_column(player), pa.float64()) for player in players),
+            ("grad_cam", pa.list_(pa.list_(pa.float32()))),
+            ("crop_jpeg", pa.binary()),
+            ("overlay_jpeg", pa.binary()),
+        ]
+    )
 
 
-def forget_withdrawn(study: Study) -> None:
-    """Delete the explanations and their page if they hold anyone who has left the cohorts."""
-    layout = study.layout
-    if storage.exists(layout.explanations) and _holds_anyone_else(study):
-        storage.discard_unfinished(layout.root)
-        # The table goes last, as it is what tells the next run that the others must go.
-        for location in (layout.explanations_page, layout.importance, layout.explanations):
-            storage.delete(location)
+def is_high(score: float, base_value: float, kind: ScoreKind) -> bool:
+    """Return whether saliency shows what raises this score, and not what lowers it."""
+    return score >= (THRESHOLD if kind == "probability" else base_value)
 
 
-def _holds_anyone_else(study: Study) -> bool:
-    explained = tables.read_table(study.layout.explanations, ["cohort", "person_id"])
-    for cohort in explained["cohort"].unique().to_pylist():
-        if cohort not in study.cohorts:
-            return True
-        people = explained.filter(pc.field("cohort") == cohort)["person_id"]
-        remaining = tables.read_table(study.layout.cohort(cohort), ["person_id"])["person_id"]
-        if not pc.all(pc.is_in(people, remaining)).as_py():
-            return True
-    return False
+class ExplainedModel(BaseModel):
+    score_kind: ScoreKind
+    target: str
+    outcome: str | None
+    """None for a numeric target, and for a model that did not record it."""
+    horizon_years: float | None
+    inputs: tuple[str, ...]
+    sampled_orders: int | None
+    """Over how many orders of the inputs the Shapley values were averaged; None if over all."""
+    saliency_method: str | None
+
+
+class Background(BaseModel):
+    people: int
+    held_out: list[str]
+    """The splits that the model did not learn from."""
+
+
+class Unexplained(BaseModel):
+    cohort: str
+    model: str
+    cause: Literal["too_few_scored", "nobody_held_out"]
+
+
+class ExplanationFacts(BaseModel):
+    models: dict[str, ExplainedModel] = {}
+    backgrounds: dict[str, dict[str, Background]] = {}
+    """By cohort, and then by model."""
+    unexplained: list[Unexplained] = []
+    absent_images: list[int] = []
+    """The places, from 1, in `[explanations] images` of the names that have no score."""
+
+    @classmethod
+    def of(cls, explanations: Provenance) -> Self:
+        return cls.model_validate(explanations.facts)
+
+    def notes(self) -> list[str]:
+        """Return a sentence on each thing that was asked for and is not there."""
+        causes = {
+            "too_few_scored": "fewer than two people have a score",
+            "nobody_held_out": "nobody held out has a score",
+        }
+        notes = [
+            f"{one.model} is not explained in {one.cohort}: {causes[one.cause]}."
+            for one in self.unexplained
+        ]
+        if places := ", ".join(map(str, self.absent_images)):
+            notes.append(
+                f"Not shown from explanations.images: entry {places}. "
+                "No cohort has a score for such an image_id (a photograph's path below `images`)."
+            )
+        return notes

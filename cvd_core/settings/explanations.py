@@ -19,7 +19,7 @@ class ExplanationSettings(Section):
         2,
         ge=0,
         le=50,
-        description="People shown for each of true and false positives and negatives, a cohort.",
+        description="People shown of each kind, such as false positives or high scores, a cohort.",
     )
     people: int = Field(
         100,

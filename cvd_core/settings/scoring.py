@@ -6,14 +6,16 @@ from pydantic import Field
 
 from cvd_core.settings.base import Section
 
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+
 
 class ScoringSettings(Section):
     passes: int = Field(
-        default=100, ge=2, le=1000, description="Dropout passes for each photograph."
+        default=100, ge=2, le=1000, description="Passes of MC dropout for each photograph."
     )
-    precision: Literal["auto", "float32", "bfloat16"] = Field(
+    precision: Precision = Field(
         default="auto",
-        description="'auto' takes bfloat16 only where it is faster and close to float32.",
+        description="'auto' takes 16 bits only where they are faster and close to float32.",
     )
     runtime: Literal["auto", "openvino", "tensorflow"] = Field(
         default="auto",

@@ -1,1 +1,1 @@
-"""Why a model gave a score: Shapley values and Grad-CAM."""
+"""Why a model gave a score: Shapley values and saliency maps."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 
+import numpy as np
 import pandas as pd
 
-from cvd_core.catalogue import THRESHOLD
-from cvd_core.outputs.explanations import CHOSEN, OUTCOMES
+from cvd_core.models import THRESHOLD, ScoreKind
+from cvd_core.outputs.explanations import CHOSEN, HIGH, LOW, PREDICTIONS
 from cvd_core.settings.explanations import ExplanationSettings
 from cvd_core.splits import uniform
 
@@ -14,9 +15,13 @@ FEWEST_PEOPLE = 2
 
 
 def select(
-    scored: pd.DataFrame, held_out: Collection[str], settings: ExplanationSettings, seed: int
+    scored: pd.DataFrame,
+    held_out: Collection[str],
+    kind: ScoreKind,
+    settings: ExplanationSettings,
+    seed: int,
 ) -> pd.DataFrame:
-    """The rows to explain, with `shown_as`, `in_sample` and `in_background`.
+    """Return the rows to explain, with `shown_as`, `in_sample` and `in_background`.
 
     Samples take one photograph a person, from the `held_out` splits, by a seeded hash: a refresh
     that adds or withdraws a few people changes few of the others.
@@ -35,15 +40,22 @@ def select(
     if settings.images:
         rows["shown_as"] = pd.Series(CHOSEN, rows.index[rows["image_id"].isin(settings.images)])
     else:
-        rows["shown_as"] = _first_of_each_outcome(eligible, settings.per_outcome)
+        groups = _by_prediction(eligible) if kind == "probability" else _by_tenth(eligible)
+        rows["shown_as"] = groups.groupby(groups).head(settings.per_outcome)
     return rows[rows["in_background"] | rows["in_sample"] | rows["shown_as"].notna()]
 
 
-def _first_of_each_outcome(rows: pd.DataFrame, count: int) -> pd.Series:
+def _by_prediction(rows: pd.DataFrame) -> pd.Series:
     labelled = rows["label"].notna()
-    outcome = pd.Series(None, rows.index, dtype=object)
-    for (positive, label), name in OUTCOMES.items():
+    groups = pd.Series(None, rows.index, dtype=object)
+    for (positive, label), name in PREDICTIONS.items():
         # Unlabelled rows stand in only where a cohort has no labels at all.
         has_label = not labelled.any() if label is None else labelled & (rows["label"] == label)
-        outcome[((rows["score"] >= THRESHOLD) == positive) & has_label] = name
-    return outcome.groupby(outcome).head(count)
+        groups[((rows["score"] >= THRESHOLD) == positive) & has_label] = name
+    return groups
+
+
+def _by_tenth(rows: pd.DataFrame) -> pd.Series:
+    rank, tenth = rows["score"].rank(method="first"), np.ceil(len(rows) / 10)
+    groups = pd.Series(None, rows.index, dtype=object)
+    return groups.mask(rank <= tenth, LOW).mask(rank > len(rows) - tenth, HIGH)

@@ -1,6 +1,6 @@
 """What the pipeline makes of a photograph: a backbone's features, or a crop to train on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import safetensors.numpy
@@ -51,6 +51,12 @@ class Encoder:
         # The runtimes agree in float32, but round 16-bit numbers in different places.
         rounding = self.precision + ("" if self.precision == "float32" else f"-{self.runtime}")
         return f"{self.fingerprint}-{CROPS_VERSION}-{rounding}"
+
+    def run_as(self, precision: str, runtime: str) -> Self:
+        """Return the encoder with these choices, but on OpenVINO if only that can run it."""
+        if runtime == "tensorflow" and not backbones.has_keras_model(self.spec):
+            return replace(self, precision="float32", runtime="openvino")
+        return replace(self, precision=precision, runtime=runtime)
 
     def weights(self) -> bytes:
         """Return a safetensors file that holds the backbone's weights."""

@@ -61,8 +61,8 @@ def _with_runtime(
     encoders: Sequence[Encoder | Cropper], settings: ScoringSettings
 ) -> tuple[Encoder | Cropper, ...]:
     undecided = [e for e in encoders if isinstance(e, Encoder) and e.runtime == "auto"]
-    runtime = hardware.choose_runtime(settings.runtime) if undecided else None
-    decided: dict[object, Encoder] = {e: replace(e, runtime=str(runtime)) for e in undecided}
+    runtime = hardware.choose_runtime(settings.runtime) if undecided else "auto"
+    decided: dict[object, Encoder] = {e: e.run_as(e.precision, runtime) for e in undecided}
     return tuple(decided.get(encoder, encoder) for encoder in encoders)
 
 

@@ -72,7 +72,7 @@ class Encoded:
         rows = self._read(encoder.name, pa.field("features", pa.list_(pa.float32())))
         graded = pc.sum(pc.equal(rows["status"], "ok"), min_count=0).as_py()
         values = pc.list_flatten(rows["features"]).to_numpy()
-        return rows.select(GRADING.names), values.reshape(graded, -1 if graded else 0)
+        return rows.select(GRADING.names), values.reshape(graded, encoder.width)
 
     def grading(self, encoder: Encoder | Cropper) -> pa.Table:
         """Return each photograph's status, reason, content hash and quality."""
@@ -160,6 +160,12 @@ def locate(store: str, encoder: Encoder | Cropper, files: pa.Table) -> pa.Table:
     names = pa.array(map(storage.name, parts.locations), pa.string())
     part = pa.DictionaryArray.from_arrays(pa.array(numbers, pa.int32(), mask=absent), names)
     return pa.table({"part": part, "row": pa.array(at - parts.starts[numbers], pa.int32())})
+
+
+def count_lacking(store: str, encoder: Encoder, image_ids: pa.ChunkedArray) -> int:
+    """Return how many of these photographs have no stored features, going by their names alone."""
+    stored = Parts(storage.join(store, encoder.name), ["image_id"]).rows["image_id"]
+    return len(image_ids) - pc.sum(pc.is_in(image_ids, stored), min_count=0).as_py()
 
 
 def _remove_superseded(parts: Parts, files: pa.Table, positions: pa.ChunkedArray) -> bool:

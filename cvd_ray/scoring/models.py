@@ -1,84 +1,79 @@
 """A model folder, opened for scoring."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 
 from cvd_core.errors import CvdError, InputError
 from cvd_core.outputs import model_folder
-from cvd_core.outputs.model_folder import ModelIndex
+from cvd_core.outputs.model_index import ModelIndex
 from cvd_core.outputs.provenance import fingerprint
-from cvd_ray.features.encoding import Encoded
-from cvd_ray.features.store import Encoder
+from cvd_ray.features.encoders import EXPORT, Encoder
+from cvd_ray.networks.predictor import Predictor
 from cvd_ray.photographs.version import PREPROCESSING_VERSION
-from cvd_ray.scoring.inputs import risk_factor_matrix
-from cvd_ray.scoring.runtime import Head, Summary, summarise
+from cvd_ray.scoring.rows import Partition, Scored
 
-_ROWS_AT_ONCE = 4096
+
+class NotNumbers(CvdError):
+    """A model gave infinite or undefined scores."""
 
 
 @dataclass(frozen=True)
 class Model:
     name: str
-    head: Head
+    folder: str
+    predictor: Predictor
     encoder: Encoder | None
 
     @property
     def index(self) -> ModelIndex:
-        return self.head.index
+        return self.predictor.index
 
     @property
-    def risk_factors(self) -> tuple[str, ...]:
-        return self.index.architecture.risk_factors
+    def columns(self) -> tuple[str, ...]:
+        return self.predictor.columns
 
     @property
     def identity(self) -> str:
         """Changes with any weight."""
         return fingerprint(self.index.files)
 
+    @property
+    def core_seconds_a_row(self) -> float:
+        return 1e-5 + 3e-7 * self.predictor.pass_count
+
+    def run_as(self, precision: str, runtime: str) -> Self:
+        return replace(self, encoder=self.encoder and self.encoder.run_as(precision, runtime))
+
+    def score(self, partition: Partition) -> Scored:
+        inputs = self.predictor.encode(partition.rows)
+        usable, grading, features = inputs.complete, None, None
+        if self.encoder:
+            grading, features = partition.photographs(self.encoder)
+            graded = pc.equal(grading["status"], "ok").to_numpy()
+            features, usable = features[usable[graded]], usable & graded
+        passes = np.full((len(usable), self.predictor.pass_count), np.nan, np.float32)
+        if usable.any():
+            passes[usable] = self.predictor.passes(features, inputs.matrix[usable])
+        if not np.isfinite(passes[usable]).all():
+            raise NotNumbers(f"The model '{self.name}' gives scores that are not numbers.")
+        summary = self.predictor.summarise(passes, partition.rows)
+        return Scored(summary, inputs.reasons(), grading, inputs.imputed)
+
 
 def open_model(name: str, folder: str, passes: int) -> Model:
-    head = Head(folder, passes)
-    if not head.index.architecture.backbone:
-        return Model(name, head, None)
-    if head.index.preprocessing_version != PREPROCESSING_VERSION:
+    predictor = Predictor(folder, passes)
+    index = predictor.index
+    if not index.uses_photograph:
+        return Model(name, folder, predictor, None)
+    if index.preprocessing_version != PREPROCESSING_VERSION:
         raise InputError(
             f"The model in {folder} was trained on crops of preprocessing version "
-            f"{head.index.preprocessing_version}, and this release of cvd makes version "
+            f"{index.preprocessing_version}, and this release of cvd makes version "
             f"{PREPROCESSING_VERSION}. Retrain it, or use the release that trained it."
         )
-    for export in ("backbone.xml", "backbone.bin"):
-        model_folder.read_file(folder, head.index, export)  # which checks that it is undamaged
-    return Model(name, head, Encoder.of(folder, head.index))
-
-
-def apply_heads(
-    models: Sequence[Model], rows: pa.Table, encoded: Encoded | None
-) -> dict[str, Summary]:
-    """Each model's figures for each row; NaN where the row lacks an input or has no features."""
-    readers: dict[str | None, list[Model]] = {}
-    for model in models:
-        readers.setdefault(model.encoder.name if model.encoder else None, []).append(model)
-    figures = {model.name: np.full((len(Summary._fields), len(rows)), np.nan) for model in models}
-    for group in readers.values():
-        factors = {model.name: risk_factor_matrix(rows, model.risk_factors) for model in group}
-        for positions, features in _batches(group[0].encoder, encoded, len(rows)):
-            for model in group:
-                values = factors[model.name][positions]
-                whole = ~np.isnan(values).any(axis=1)
-                passes = model.head.passes(features[whole], values[whole])
-                if not np.isfinite(passes).all():
-                    raise CvdError(f"The model '{model.name}' gives scores that are not numbers.")
-                figures[model.name][:, positions[whole]] = summarise(passes)
-    return {name: Summary(*values) for name, values in figures.items()}
-
-
-def _batches(
-    encoder: Encoder | None, encoded: Encoded | None, count: int
-) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-    if encoder and encoded:
-        return encoded.batches(encoder)
-    pieces = np.array_split(np.arange(count), 1 + count // _ROWS_AT_ONCE)
-    return ((positions, np.empty((len(positions), 0))) for positions in pieces)
+    for export in EXPORT:
+        model_folder.read_file(folder, index, export)  # which checks that it is undamaged
+    return Model(name, folder, predictor, Encoder.of(folder, index))

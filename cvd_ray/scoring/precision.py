@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,33 +10,54 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from cvd_core import progress, storage
 from cvd_core.errors import InputError
 from cvd_core.settings.scoring import ScoringSettings
+from cvd_ray.features import hardware
 from cvd_ray.features.encoding import encode_photographs
-from cvd_ray.scoring.inputs import risk_factor_matrix
-from cvd_ray.scoring.models import Model, apply_heads
+from cvd_ray.features.store import count_lacking
+from cvd_ray.scoring.models import Model, NotNumbers
+from cvd_ray.scoring.rows import Partition
 
 SAMPLE = 128
 # Fewer have no 99th percentile, and could not vouch for the photographs of a later run.
 FEWEST_TRIED = 100
 MEAN_LIMIT = 0.005
 TAIL_LIMIT = 0.02
+SPEED_UP = 2.0
+"""About how much faster a backbone runs in 16 bits."""
 
 
 class Pin(BaseModel):
     asked: tuple[str, str]
     """The settings `precision` and `runtime`; changing either chooses afresh."""
-    precision: str
+    precision: str = "float32"
     runtime: str = "auto"
     photographs: int = 0
+    """How many were tried or, if a trial would not have saved time, how many there were."""
     mean_error: float | None = None
     tail_error: float | None = None
-    """The 99th percentile of the difference between bfloat16 and float32 scores."""
+    """The 99th percentile of the difference between 16-bit and float32 scores."""
 
     @property
     def had_too_few(self) -> bool:
         return 0 < self.photographs < FEWEST_TRIED
 
+    @property
+    def was_not_worth_trying(self) -> bool:
+        return self.photographs > 0 and self.mean_error is None
+
     def answers(self, asked: tuple[str, str]) -> bool:
-        return self.asked == asked and not (self.had_too_few and self.precision == "bfloat16")
+        return self.asked == asked and not (self.had_too_few and self.precision != "float32")
+
+    def __str__(self) -> str:
+        if self.was_not_worth_trying:
+            return f"float32, as trying 16 bits would not pay for {self.photographs:,} photographs"
+        if self.had_too_few:
+            return f"float32, as only {self.photographs} photographs could be tried in 16 bits"
+        if self.mean_error is None:
+            return self.precision
+        return (
+            f"{self.precision} (on {self.photographs} photographs 16 bits moved its score by "
+            f"{self.mean_error:.4f} on average and {self.tail_error:.4f} at the 99th percentile)"
+        )
 
 
 _PINS = TypeAdapter(dict[str, Pin])
@@ -52,7 +72,7 @@ def is_close(errors: np.ndarray) -> bool:
 
 
 def read_pins(output: str) -> dict[str, Pin]:
-    """The choices made in this output folder, by `Model.identity`."""
+    """Return the choices made in this output folder, by `Model.identity`."""
     location = storage.join(output, "precision.json")
     try:
         return _PINS.validate_json(storage.read_bytes(location))
@@ -65,22 +85,21 @@ def read_pins(output: str) -> dict[str, Pin]:
 def settle(
     models: Sequence[Model], rows: pa.Table, store: str, output: str, settings: ScoringSettings
 ) -> list[Model]:
-    """The models, with the precision and runtime that this output folder has for them."""
+    """Return the models, with the precision and runtime that this output folder has for them."""
     if settings.precision == "float32":
         return list(models)
     asked = (settings.precision, settings.runtime)
     pins = {model: pin for model, pin in read_pins(output).items() if pin.answers(asked)}
-    if len(rows) >= FEWEST_TRIED:
-        _offer_a_trial(models, pins)
+    _offer_a_trial(models, pins, len(rows))
     if new := [model for model in models if model.encoder and model.identity not in pins]:
-        pins |= _choose(new, rows, store, settings)
-        # A backbone that must run in float32 for one model would only run twice for the others.
-        exact = {_backbone(m) for m in models if _precision(m, pins) == "float32"}
-        for model in new:
-            if _backbone(model) in exact and model.identity in pins:
-                update = {"precision": "float32", "runtime": "auto"}
-                pins[model.identity] = pins[model.identity].model_copy(update=update)
-            progress.say(f"{model.name}: {_explain(pins.get(model.identity))}")
+        exact = _exact_backbones(models, pins)
+        pins |= {m.identity: Pin(asked=asked) for m in new if _backbone(m) in exact}
+        pins |= _choose([m for m in new if m.identity not in pins], rows, store, settings)
+        exact = _exact_backbones(models, pins)
+        for model in (model for model in new if model.identity in pins):
+            if _backbone(model) in exact:
+                pins[model.identity].precision, pins[model.identity].runtime = "float32", "auto"
+            progress.say(f"{model.name}: {pins[model.identity]}")
         content = _PINS.dump_json(read_pins(output) | pins, indent=2)
         storage.write_bytes(storage.join(output, "precision.json"), content)
     return [as_pinned(model, pins) for model in models]
@@ -88,88 +107,95 @@ def settle(
 
 def as_pinned(model: Model, pins: dict[str, Pin]) -> Model:
     pin = pins.get(model.identity)
-    return _run_as(model, pin.precision, pin.runtime) if pin else model
+    return model.run_as(pin.precision, pin.runtime) if pin else model
 
 
-def _offer_a_trial(models: Sequence[Model], pins: dict[str, Pin]) -> None:
-    """Only where none was held: one that found too few to score would find too few again."""
+def _offer_a_trial(models: Sequence[Model], pins: dict[str, Pin], photographs: int) -> None:
     for model in models:
-        if (pin := pins.get(model.identity)) and pin.had_too_few and pin.mean_error is None:
-            progress.say(f"{model.name}: {_explain(pin)}. Delete precision.json to try it now.")
+        pin = pins.get(model.identity)
+        if pin and pin.was_not_worth_trying and photographs > SPEED_UP * (pin.photographs + SAMPLE):
+            progress.say(f"{model.name}: {pin}. Delete precision.json to try it now.")
 
 
 def _backbone(model: Model) -> str | None:
     return model.index.backbone_fingerprint
 
 
-def _precision(model: Model, pins: dict[str, Pin]) -> str | None:
-    return pin.precision if (pin := pins.get(model.identity)) else None
-
-
-def _run_as(model: Model, precision: str, runtime: str) -> Model:
-    encoder = model.encoder and replace(model.encoder, precision=precision, runtime=runtime)
-    return replace(model, encoder=encoder)
+def _exact_backbones(models: Sequence[Model], pins: dict[str, Pin]) -> set[str | None]:
+    """A backbone that must run in float32 for one model would only run twice for the others."""
+    pinned = [model for model in models if model.identity in pins]
+    return {_backbone(model) for model in pinned if pins[model.identity].precision == "float32"}
 
 
 def _choose(
     models: list[Model], rows: pa.Table, store: str, settings: ScoringSettings
 ) -> dict[str, Pin]:
-    from cvd_ray.features import hardware
-
+    if not models or not len(rows):
+        return {}
     asked = (settings.precision, settings.runtime)
     runtime = hardware.choose_runtime(settings.runtime)
-    if settings.precision == "bfloat16":
-        return {m.identity: Pin(asked=asked, precision="bfloat16", runtime=runtime) for m in models}
-    if hardware.faster_precision(runtime) != "bfloat16":
-        return {model.identity: Pin(asked=asked, precision="float32") for model in models}
-    if 0 < len(rows) < FEWEST_TRIED:
-        untried = Pin(asked=asked, precision="float32", photographs=len(rows))
-        return {model.identity: untried for model in models}
-    trial = _trial(models, _sample(models, rows), store, runtime, settings)
-    return {
-        identity: Pin(
-            asked=asked,
-            precision="bfloat16" if is_close(errors) else "float32",
-            runtime=runtime if is_close(errors) else "auto",
-            photographs=len(errors),
-            mean_error=float(errors.mean()),
-            tail_error=float(np.percentile(errors, 99)),
-        )
-        for identity, errors in trial.items()
-        if len(errors)  # with nothing to try it on, the choice stays open
-    }
+    if settings.precision != "auto":
+        return {m.identity: Pin(asked=asked, precision=asked[0], runtime=runtime) for m in models}
+    if not (fast := hardware.faster_precision(runtime)):
+        return {model.identity: Pin(asked=asked) for model in models}
+    sample = _sample(models, rows)
+    rivals = [(model.run_as("float32", runtime), model.run_as(fast, runtime)) for model in models]
+    tried = [pair for pair in rivals if _trial_pays(*pair, rows, sample, store)]
+    pins = {model.identity: Pin(asked=asked, photographs=len(rows)) for model in models}
+    for identity, errors in _trial(tried, sample, store, settings).items():
+        del pins[identity]
+        if len(errors):  # with nothing to try it on, the choice stays open
+            pins[identity] = Pin(
+                asked=asked,
+                precision=fast if is_close(errors) else "float32",
+                runtime=runtime if is_close(errors) else "auto",
+                photographs=len(errors),
+                mean_error=float(errors.mean()),
+                tail_error=float(np.percentile(errors, 99)),
+            )
+    return pins
+
+
+def _trial_pays(exact: Model, fast: Model, rows: pa.Table, sample: pa.Table, store: str) -> bool:
+    """Return whether a trial and 16 bits would take less time than float32 alone.
+
+    They do not for a few hundred photographs, nor where training has stored most in float32.
+    """
+    assert exact.encoder and fast.encoder
+    if len(sample) < FEWEST_TRIED or fast.encoder == exact.encoder:
+        return False
+    in_trial = count_lacking(store, exact.encoder, sample["image_id"])
+    in_16_bits = count_lacking(store, fast.encoder, rows["image_id"])
+    return in_trial + in_16_bits / SPEED_UP <= count_lacking(store, exact.encoder, rows["image_id"])
 
 
 def _sample(models: list[Model], rows: pa.Table) -> pa.Table:
-    """Photographs that the models can score, drawn without regard to the order of the rows."""
-    needed = sorted({name for model in models for name in model.risk_factors})
-    lacking = np.isnan(risk_factor_matrix(rows, needed)).sum(axis=1)
-    draw = [zlib.crc32(image.encode()) for image in rows["image_id"].to_pylist()]
+    """Return photographs that the models can score, drawn without regard to the rows' order."""
+    lacking = np.zeros(len(rows), np.int16)
+    for model in models:
+        lacking += ~model.predictor.encode(rows).complete
+    names = (name for piece in rows.to_batches(1 << 16) for name in piece["image_id"].to_pylist())
+    draw = np.fromiter((zlib.crc32(name.encode()) for name in names), np.uint32)
     return rows.take(np.lexsort((draw, lacking))[:SAMPLE])
 
 
 def _trial(
-    models: list[Model], sample: pa.Table, store: str, runtime: str, settings: ScoringSettings
+    rivals: list[tuple[Model, Model]], sample: pa.Table, store: str, settings: ScoringSettings
 ) -> dict[str, np.ndarray]:
-    """Each model's absolute differences between the precisions. Both go into the store."""
-    rivals = [[_run_as(m, p, runtime) for m in models] for p in ("float32", "bfloat16")]
-    encoders = [model.encoder for rival in rivals for model in rival if model.encoder]
+    """Return each model's absolute differences between the precisions. Both go into the store."""
+    if not rivals:
+        return {}
+    encoders = [model.encoder for pair in rivals for model in pair if model.encoder]
     encoded = encode_photographs(
-        sample, encoders, store, settings, description="Trying bfloat16", is_sample=True
+        sample, encoders, store, settings, description="Trying 16 bits", is_sample=True
     )
-    exact, fast = (apply_heads(rival, sample, encoded) for rival in rivals)
-    errors = {m.identity: np.abs(exact[m.name].score - fast[m.name].score) for m in models}
-    return {identity: values[~np.isnan(values)] for identity, values in errors.items()}
-
-
-def _explain(pin: Pin | None) -> str:
-    if pin is None:
-        return "float32, as no photograph could be tried in bfloat16"
-    if pin.had_too_few:
-        return f"float32, as {pin.photographs} photographs were too few to try bfloat16 on"
-    if pin.mean_error is None:
-        return pin.precision
-    return (
-        f"{pin.precision} (on {pin.photographs} photographs bfloat16 moved its score by "
-        f"{pin.mean_error:.4f} on average and {pin.tail_error:.4f} at the 99th percentile)"
-    )
+    (placed,) = encoded.partitions(sample)
+    partition, errors = Partition(placed, store), {}
+    for exact, fast in rivals:
+        scores = exact.score(partition).summary.score
+        try:
+            moved = np.abs(scores - fast.score(partition).summary.score)
+        except NotNumbers:  # float16 has overflowed
+            moved = np.ones(len(scores))
+        errors[exact.identity] = moved[~np.isnan(scores)]
+    return errors

@@ -1,86 +1,108 @@
 """The rows of the scores table: one for every photograph and model, with a score or a reason."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core import risk_equations
-from cvd_core.prior_correction import prior_corrected
 from cvd_core.tables import SCORES
-from cvd_ray.features.store import GRADING as OUTCOME
-from cvd_ray.scoring.inputs import risk_factor_matrix
-from cvd_ray.scoring.models import Model
-from cvd_ray.scoring.runtime import Summary
+from cvd_ray.features.encoders import Encoder
+from cvd_ray.features.store import GRADING, Encoded
+from cvd_ray.networks.predictor import Summary
 
-_OF_THE_FILE = [field for field in OUTCOME if field.name not in SCORES.names]
-SCHEMA = pa.schema([*SCORES, pa.field("corrected_score", pa.float64()), *_OF_THE_FILE])
+_NUMBERS = [pa.field(name, pa.float64()) for name in Summary._fields if name not in SCORES.names]
+_OF_THE_FILE = [column for column in GRADING if column.name not in SCORES.names]
+SCHEMA = pa.schema([*SCORES, *_NUMBERS, *_OF_THE_FILE])
+IMPUTED = pa.field("imputed", pa.list_(pa.string()))
+"""The inputs that were filled. It is counted, and not published."""
 
 
 @dataclass(frozen=True)
 class Scored:
-    """One model's result for every row of a cohort."""
+    """One model's result for every row of a partition."""
 
-    name: str
-    figures: Summary
-    corrected: np.ndarray
+    summary: Summary
     lacks: pa.Array
     """Why the row's records are not enough for this model; null if they are."""
-    uses_photograph: bool
+    grading: pa.Table | None = None
+    """Of the photographs, if the score depends on them."""
+    imputed: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-def from_model(model: Model, figures: Summary, rows: pa.Table) -> Scored:
-    corrected = prior_corrected(figures.score, model.index.control_fraction)
-    lacks = _missing_factors(rows, model.risk_factors)
-    return Scored(model.name, figures, corrected, lacks, model.encoder is not None)
+class Partition:
+    """Some cohort rows, their stored features, and what the models so far have made of them."""
+
+    def __init__(self, rows: pa.Table, store: str) -> None:
+        self.rows = rows
+        self.scored: dict[str, Scored] = {}
+        self._encoded = Encoded(store, rows)
+        self._read: dict[str, tuple[pa.Table, np.ndarray]] = {}
+
+    def photographs(self, encoder: Encoder) -> tuple[pa.Table, np.ndarray]:
+        """Return each row's grading, and the features of those that are `ok`."""
+        if encoder.name not in self._read:
+            self._read[encoder.name] = self._encoded.read(encoder)
+        return self._read[encoder.name]
 
 
-def from_ensemble(name: str, logistic: Scored, image: Scored) -> Scored:
-    """The mean of the two in every pass, so the interval is the image model's, halved."""
-    fixed, sampled = logistic.figures.score, image.figures
-    score, low, high = ((fixed + end) / 2 for end in (sampled.score, sampled.low, sampled.high))
-    figures = Summary(score, low, high, np.where(np.isnan(score), np.nan, sampled.sd / 2))
-    corrected = (logistic.corrected + image.corrected) / 2
-    return Scored(name, figures, corrected, pc.coalesce(logistic.lacks, image.lacks), True)
+class Scorer(Protocol):
+    """Whatever gives rows of the scores table. It travels to the workers."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """The cohort columns that it reads, any of which a cohort may lack."""
+
+    def score(self, partition: Partition) -> Scored: ...
 
 
-def from_equation(name: str, rows: pa.Table, region: str | None) -> Scored:
-    inputs = rows.select([*risk_equations.INPUTS[name], "ethnicity"]).to_pandas()
-    predicted = risk_equations.predict(name, inputs, region)
-    nothing = np.full(len(rows), np.nan)
-    figures = Summary(predicted["risk"].to_numpy(float), nothing, nothing, nothing)
-    lacks = pa.array(predicted["reason"], pa.string(), from_pandas=True)
-    return Scored(name, figures, nothing, lacks, False)
+def point_estimates(scores: np.ndarray) -> Summary:
+    """Return the summary of scores that have no interval."""
+    nothing = np.full(len(scores), np.nan)
+    return Summary(**dict.fromkeys(Summary._fields, nothing) | {"score": scores})
 
 
-def _missing_factors(rows: pa.Table, names: Sequence[str]) -> pa.Array:
-    missing = np.isnan(risk_factor_matrix(rows, names))
-    patterns, which = np.unique(missing @ (1 << np.arange(len(names))), return_inverse=True)
-    lists = ([n for bit, n in enumerate(names) if pattern >> bit & 1] for pattern in patterns)
-    reasons = ["missing " + ", ".join(absent) if absent else None for absent in lists]
-    return pa.array(reasons, pa.string()).take(which)
+def score_partition(rows: pa.Table, scorers: Sequence[Scorer], store: str) -> pa.Table:
+    """Return the scores of rows that carry their places in the store, model after model."""
+    partition = Partition(rows, store)
+    for scorer in scorers:
+        partition.scored[scorer.name] = scorer.score(partition)
+    gradings = (found.grading for found in partition.scored.values() if found.grading is not None)
+    # Every model's rows get the quality measures, so that one filter suits them all.
+    unseen = pa.table([pa.nulls(len(rows), column.type) for column in GRADING], GRADING)
+    grading = next(gradings, unseen)
+    return pa.concat_tables(
+        _as_table(name, scored, rows, grading) for name, scored in partition.scored.items()
+    )
 
 
-def as_table(scored: Scored, rows: pa.Table, outcomes: pa.Table | None) -> pa.Table:
-    """`outcomes` is None if no model of the run reads photographs."""
-    if outcomes is None:
-        outcomes = pa.table([pa.nulls(len(rows), field.type) for field in OUTCOME], OUTCOME)
+def _as_table(model: str, scored: Scored, rows: pa.Table, grading: pa.Table) -> pa.Table:
     status, reason = pc.if_else(scored.lacks.is_null(), "ok", "missing_input"), scored.lacks
-    if scored.uses_photograph:
-        graded = pc.equal(outcomes["status"], "ok")
-        status = pc.if_else(graded, status, outcomes["status"])
-        reason = pc.if_else(graded, reason, outcomes["reason"])
-    numbers = scored.figures._asdict() | {"corrected_score": scored.corrected}
+    if scored.grading is not None:
+        graded = pc.equal(scored.grading["status"], "ok")
+        status = pc.if_else(graded, status, scored.grading["status"])
+        reason = pc.if_else(graded, reason, scored.grading["reason"])
     columns = {
         "person_id": rows["person_id"],
         "image_id": rows["image_id"],
-        "model": pa.repeat(scored.name, len(rows)),
+        "model": pa.repeat(model, len(rows)),
         "status": status,
         "reason": reason,
-        "confident": pa.array(scored.figures.confident, mask=np.isnan(scored.figures.low)),
-        **{name: pa.array(values, from_pandas=True) for name, values in numbers.items()},
-        **{field.name: outcomes[field.name] for field in _OF_THE_FILE},
+        **scored.summary.columns(),
+        **{column.name: grading[column.name] for column in _OF_THE_FILE},
+        IMPUTED.name: _imputed_names(scored),
     }
-    return pa.table(columns).select(SCHEMA.names)
+    return pa.Table.from_pydict(columns, pa.schema([*SCHEMA, IMPUTED]))
+
+
+def _imputed_names(scored: Scored) -> pa.Array:
+    has_score = ~np.isnan(scored.summary.score)
+    filled = np.array([*scored.imputed.values()], bool).reshape(-1, len(has_score)).T
+    filled &= has_score[:, None]
+    names = pa.array(scored.imputed, pa.string()).take(np.nonzero(filled)[1])
+    return pa.ListArray.from_arrays(np.append(0, filled.sum(axis=1).cumsum()), names)

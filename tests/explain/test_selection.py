@@ -19,8 +19,8 @@ def scored(people=120):
     )
 
 
-def choose(rows, held_out=("internal",), **settings):
-    return select(rows, held_out, ExplanationSettings(**settings), seed=0)
+def choose(rows, held_out=("internal",), kind="probability", **settings):
+    return select(rows, held_out, kind, ExplanationSettings(**settings), seed=0)
 
 
 def test_samples_hold_one_photograph_of_each_of_some_eligible_held_out_people():
@@ -49,6 +49,14 @@ def test_row_order_moves_nobody_and_a_withdrawal_only_one():
 def test_a_cohort_without_labels_is_shown_by_prediction():
     rows = choose(scored().assign(label=pd.array([None] * 240, "Int8")), per_outcome=1)
     assert sorted(rows.shown_as.dropna()) == ["predicted_negative", "predicted_positive"]
+
+
+def test_a_risk_is_shown_from_the_highest_and_the_lowest_tenth():
+    rows = scored(100).assign(split="internal", exclusion=None, score=np.arange(200) // 2 / 1000)
+    shown = choose(rows, kind="risk", per_outcome=4).groupby("shown_as").score
+    assert shown.size().to_dict() == {"high_score": 4, "low_score": 4}
+    assert shown.min()["high_score"] >= 0.09
+    assert shown.max()["low_score"] < 0.01
 
 
 def test_any_photograph_can_be_chosen_but_only_held_out_ones_count_for_importance():

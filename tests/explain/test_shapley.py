@@ -3,38 +3,58 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from cvd_ray.explain.shapley import Inputs, attribute, summarise_background
+from cvd_ray.explain import shapley
+from cvd_ray.explain.shapley import Game, summarise_background
 
 
 def random_head(seed, width):
     """A small network with interactions, whose three passes differ."""
     rng = np.random.default_rng(seed)
-    first, second = rng.normal(size=(width, 6)), rng.normal(size=(6, 3))
-
-    def head(features, risk_factors):
-        inputs = np.hstack([part for part in (features, risk_factors) if part is not None])
-        return 1 / (1 + np.exp(-np.tanh(inputs @ first) @ second))
-
-    return head
+    first, second = rng.normal(size=(width, 6)) / width**0.5, rng.normal(size=(6, 3))
+    return lambda rows: 1 / (1 + np.exp(-np.tanh(rows @ first) @ second))
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_values_are_the_mean_gain_over_every_order_of_joining(seed):
-    head = random_head(seed, 4 + 3)
-    own, other = np.random.default_rng(seed).normal(size=(2, 7)).astype(np.float32)
-    columns = [[0, 1, 2, 3], [4], [5], [6]]
+    head = random_head(seed, 8)
+    own, other = np.random.default_rng(seed).normal(size=(2, 8))
+    columns = [[0, 1, 2, 3], [4], [5, 6], [7]]
     expected = np.zeros(4)
     for order in permutations(range(4)):
         row = other.copy()
         for player in order:
-            before = head(row[None], None).mean()
+            before = head(row[None]).mean()
             row[columns[player]] = own[columns[player]]
-            expected[player] += (head(row[None], None).mean() - before) / 24
+            expected[player] += (head(row[None]).mean() - before) / 24
 
-    found = attribute(head, Inputs(own[:4], own[4:]), [Inputs(other[:4], other[4:])])
+    found = Game([4, 1, 2, 1]).attribute(head, own, other[None])
 
     np.testing.assert_allclose(found.values, expected, atol=1e-9)
-    assert found.base_value + found.values.sum() == pytest.approx(head(own[None], None).mean())
+    assert found.base_value + found.values.sum() == pytest.approx(head(own[None]).mean())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_sampled_values_add_up_and_lie_near_the_exact_ones(seed, monkeypatch):
+    head = random_head(seed, 14)
+    own, *others = np.random.default_rng(seed).normal(size=(3, 14))
+    game = Game([1] * 14, seed)
+    sampled = game.attribute(head, own, others)
+    monkeypatch.setattr(shapley, "MOST_EXACT_PLAYERS", 14)
+    exact = Game([1] * 14).attribute(head, own, others)
+
+    assert len(game) < 2**12
+    assert sampled.base_value == pytest.approx(exact.base_value)
+    assert sampled.values.sum() == pytest.approx(exact.values.sum())
+    np.testing.assert_allclose(sampled.passes, exact.passes)
+    np.testing.assert_allclose(sampled.values, exact.values, atol=0.1 * np.abs(exact.values).max())
+
+
+def test_sampling_is_exact_where_inputs_interact_only_in_pairs():
+    def head(rows):
+        return (rows @ np.arange(40) + 6 * rows[:, 0] * rows[:, 1])[:, None]
+
+    found = Game([1] * 40).attribute(head, np.ones(40), np.zeros((1, 40)))
+    np.testing.assert_allclose(found.values, [3, 4, *range(2, 40)])
 
 
 @pytest.mark.parametrize(
@@ -42,20 +62,9 @@ def test_values_are_the_mean_gain_over_every_order_of_joining(seed):
 )
 def test_the_background_averages_groups_of_people_with_like_scores(people, averages):
     ages = np.random.default_rng(0).permutation(people)[:, None]
-    background = summarise_background(np.empty((people, 0)), ages, scores=ages[:, 0] / 100)
-    assert [(row.features, row.risk_factors.item()) for row in background] == [
-        (None, average) for average in averages
-    ]
+    assert summarise_background(ages, scores=ages[:, 0] / 100)[:, 0].tolist() == averages
 
 
-def test_a_photograph_alone_gets_the_whole_difference():
-    found = attribute(
-        lambda f, _: f, Inputs(np.array([0.75]), None), [Inputs(np.array([0.5]), None)]
-    )
+def test_one_input_gets_the_whole_difference():
+    found = Game([1]).attribute(lambda rows: rows, np.array([0.75]), np.array([[0.5]]))
     assert (found.base_value, found.values.tolist()) == (0.5, [0.25])
-
-
-def test_risk_factors_alone_get_their_own_terms_of_a_sum():
-    person, *background = (Inputs(None, np.array(row)) for row in ([1, 5], [0, 0], [0, 2]))
-    found = attribute(lambda _, factors: factors @ [[2], [3]], person, background)
-    assert found.values.tolist() == [2, 12]

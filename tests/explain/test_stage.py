@@ -1,4 +1,4 @@
-"""From a scored cohort to the table and the page, on Ray."""
+"""From a scored cohort to the table and the page."""
 
 import os
 import shutil
@@ -12,21 +12,23 @@ import pytest
 from cvd_app.explanations_page import write_explanations_page
 from cvd_app.synthetic.photographs import draw_fundus
 from cvd_core import tables
-from cvd_core.catalogue import RISK_FACTORS
+from cvd_core.covariates import Covariate
 from cvd_core.errors import InputError, StorageError
 from cvd_core.inputs.manifests import read_manifest
-from cvd_core.outputs import freshness
-from cvd_core.outputs.explanations import PLAYERS, forget_withdrawn, shapley_column
+from cvd_core.models import PHOTOGRAPH, RISK_FACTORS
+from cvd_core.outputs import freshness, model_folder
+from cvd_core.outputs.explanations import ExplanationFacts
 from cvd_core.study import Study
 from cvd_ray.explain.stage import explain_study
-from cvd_ray.scoring.runtime import Head
+from cvd_ray.networks.predictor import Predictor
 from cvd_ray.scoring.stage import score_study
-from tests.explain.conftest import IGNORED, SIZE, new_network
+from tests.explain.conftest import IGNORED, SIZE
+from tests.training.made_up import made_up_index, made_up_model
 
 pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)>"
-SHAPLEY = [shapley_column(player) for player in PLAYERS]
+EXTRAS = [f"protein{n}" for n in range(11)]
 
 
 def write_photographs(folder):
@@ -37,7 +39,9 @@ def write_photographs(folder):
         factors = ["FM"[n % 2], *rng.uniform([40, 110, 4, 1], [75, 170, 7, 2]), n % 2, n // 8]
         rows.append([f"{MARKUP}{n:02}", image, n // 2 % 2, "external", *factors])
     columns = ["person_id", "image", "label", "split", *RISK_FACTORS]
-    pd.DataFrame(rows, columns=columns).to_csv(folder / "manifest.csv", index=False)
+    own = {"camera": ["<i>A", "B", "C", "B"] * 4, "time_years": 4.25, "event": [2, 0] * 8}
+    own |= {name: rng.normal(size=16) for name in EXTRAS} | {"waist_cm": [None] * 15 + [1]}
+    pd.DataFrame(rows, columns=columns).assign(**own).to_csv(folder / "manifest.csv", index=False)
 
 
 def study_in(folder, trained_models, **explanations):
@@ -68,14 +72,23 @@ def explain(study):
 
 
 @pytest.fixture(scope="module")
-def study(ray_cluster, trained_model, tmp_path_factory):
-    from cvd_ray.networks.saving import save_network
-
+def study(trained_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
     write_photographs(folder)
-    for name, kind in (("=logistic", "logistic"), ("image", "image")):
-        save_network(new_network(kind), str(folder / name), kind)
-    models = ["=logistic", "image", trained_model]
+    net = model_folder.read_index(trained_model)
+    of_backbone = ["backbone.xml", "backbone.bin", model_folder.WEIGHTS]
+    files = {name: model_folder.read_file(trained_model, net, name) for name in of_backbone}
+    shared = {"backbone": net.backbone, "backbone_fingerprint": net.backbone_fingerprint}
+    made_up_model(
+        folder / "retinal_age",
+        made_up_index("retinal_age", [PHOTOGRAPH], "age", **shared),
+        backbone_files=files,
+    )
+    made_up_model(folder / "=logistic", made_up_index("logistic", method="logistic"))
+    camera = Covariate(name="camera", categories=("<i>A", "B", "C"))
+    waist = Covariate(name="waist_cm", fill=0.5, has_indicator=True)
+    made_up_model(folder / "risk", made_up_index("risk", [camera, waist, *EXTRAS], "incident"))
+    models = ["=logistic", "retinal_age", "risk", trained_model]
     study = study_in(
         folder, models, models=[Path(m).name for m in models], people=16, per_outcome=1
     )
@@ -101,19 +114,22 @@ def test_values_add_up_to_the_published_score_for_every_kind_of_model(study):
     scores = pd.read_parquet(study.layout.scores("clinic"))
     published = explained[["model", "image_id"]].merge(scores)
 
-    total = explained.base_value + explained[SHAPLEY].sum(axis=1)
-    np.testing.assert_allclose(total, published.score, atol=1e-6)
-    np.testing.assert_allclose(explained.low, published.low, atol=1e-6)
-    np.testing.assert_allclose(explained.passes.map(np.mean), published.score, atol=1e-6)
-    players = explained.groupby("model")[SHAPLEY].first().count(axis=1)
-    assert players.to_dict() == {"<b>net": 8, "=logistic": 7, "image": 1}
+    shapley = explained.filter(like="shapley_")
+    total = explained.base_value + shapley.sum(axis=1)
+    np.testing.assert_allclose(total, published.score, atol=1e-6, rtol=1e-6)
+    np.testing.assert_allclose(explained.low, published.low, atol=1e-6, rtol=1e-6)
+    np.testing.assert_allclose(explained.passes.map(np.mean), published.score, atol=1e-6, rtol=1e-6)
+    players = shapley.groupby(explained.model).first().count(axis=1)
+    assert players.to_dict() == {"<b>net": 8, "=logistic": 7, "retinal_age": 1, "risk": 13}
+    facts = ExplanationFacts.of(tables.read_provenance(study.layout.explanations))
+    assert [name for name, model in facts.models.items() if model.sampled_orders] == ["risk"]
 
 
 def test_the_base_value_is_the_mean_score_of_the_group_averages(study):
     sample = pd.read_parquet(study.layout.explanations).query("model == '=logistic' and in_sample")
     ranked = sample.assign(sex=sample.sex == "M").sort_values("score")[list(RISK_FACTORS)]
     averages = ranked.astype(float).groupby(np.repeat([0, 1, 2], [6, 5, 5])).mean()
-    expected = Head(study.trained_models[0]).passes(None, averages.to_numpy()).mean()
+    expected = Predictor(study.trained_models[0]).passes(None, averages.to_numpy()).mean()
     np.testing.assert_allclose(sample.base_value, expected, atol=1e-5)
 
 
@@ -124,6 +140,7 @@ def test_importance_is_aggregate_and_safe_to_open(study):
 
     assert ",'=logistic," in text
     assert "eye" not in text
+    assert "retinal_age" not in text
     assert set(importance.n) == {16}
     values = importance.mean_abs_shapley["<b>net"]
     assert (values.idxmax(), values[IGNORED]) == ("photograph", 0)
@@ -143,14 +160,7 @@ def test_someone_who_withdraws_vanishes_even_if_their_photograph_was_chosen(stud
     shown = pd.read_parquet(study.layout.explanations).dropna(subset="shown_as").iloc[0]
     other = next(name for name in ("<i>eye00.png", "<i>eye01.png") if name != shown.image_id)
     refreshed = copied(images=[other, shown.image_id])
-    forget_withdrawn(refreshed)
-    assert Path(refreshed.layout.explanations_page).exists()
-
     publish_cohort(refreshed, without=[shown.person_id])
-    forget_withdrawn(refreshed)
-    assert not Path(refreshed.layout.explanations_page).exists()
-    assert not Path(refreshed.layout.explanations).exists()
-
     explained = explain(refreshed)
     assert shown.person_id not in set(explained.person_id)
     assert explained.dropna(subset="shown_as").image_id.tolist() == [other]
@@ -165,6 +175,8 @@ def test_someone_who_withdraws_vanishes_even_if_their_photograph_was_chosen(stud
 
 def test_a_photograph_damaged_since_scoring_is_one_message_without_its_name(copied):
     study = copied(images=["<i>eye05.png"])
+    for crop in Path(study.output).rglob("*.npy"):
+        crop.unlink()
     path = Path(study.cohorts["clinic"].path).with_name("<i>eye05.png")
     content, times = path.read_bytes(), (0, path.stat().st_mtime_ns)
     try:
@@ -177,16 +189,27 @@ def test_a_photograph_damaged_since_scoring_is_one_message_without_its_name(copi
         os.utime(path, ns=times)
 
 
-def test_a_few_rows_are_explained_without_ray_and_no_differently(copied, monkeypatch):
+def test_explanations_on_ray_equal_those_of_a_small_job(copied, ray_cluster, monkeypatch):
     study = copied(people=4, per_outcome=1)
-    on_ray = explain(study)
-    Path(study.layout.explanations).unlink()
-    monkeypatch.setattr("cvd_ray.resources.only_local_cpus", lambda: True)
-    monkeypatch.delattr("cvd_ray.explain.stage._on_ray")
     alone = explain(study)
+    Path(study.layout.explanations).unlink()
+    monkeypatch.setattr("cvd_ray.resources.SMALL_JOB_SECONDS", -1)
     exact = alone.filter(regex="^shapley_|^score$|^image_id$").columns
-    assert alone["grad_cam"].notna().any()
+    on_ray = explain(study)
+    assert on_ray["grad_cam"].notna().any()
     assert alone[exact].equals(on_ray[exact])
+
+
+def test_the_page_says_what_each_kind_of_score_is(study):
+    page = Path(study.layout.explanations_page).read_text()
+    sections = {part.partition("</h2>")[0].split()[-1]: part for part in page.split("<h2>")[1:]}
+    risk, age = sections["risk"], sections["retinal_age"]
+    expected = ("within 10 years", "sampled over 256", "0.5 (imputed)", "High score")
+    assert all(words in risk for words in expected)
+    assert any(words in risk for words in ("competing event at 4.2 years", "censored at 4.2 years"))
+    assert all(words in age for words in ("predicted age", "true value", "gap", "saliency map"))
+    assert "Shapley" not in age
+    assert not any(words in risk + age for words in ("confident", "a control", "CVD"))
 
 
 def test_with_nothing_to_explain_the_page_says_so(copied):
@@ -196,8 +219,8 @@ def test_with_nothing_to_explain_the_page_says_so(copied):
 
 
 def test_an_unknown_model_is_refused_with_the_nearest_name(copied):
-    with pytest.raises(InputError, match="Did you mean 'image'"):
-        explain_study(copied(models="imgae"))
+    with pytest.raises(InputError, match="Did you mean 'risk'"):
+        explain_study(copied(models="riks"))
 
 
 def test_the_page_in_a_browser(study, program):
@@ -220,7 +243,7 @@ def test_the_page_in_a_browser(study, program):
         assert page.locator("b, i, script, [onerror]").count() == 0
         assert page.locator("article").count() == len(shown)
         widths = page.eval_on_selector_all("img", "images => images.map(i => i.naturalWidth)")
-        assert widths == [448] * 2 * (shown.model != "=logistic").sum()
+        assert widths == [448] * 2 * shown.model.isin(["<b>net", "retinal_age"]).sum()
         for width in (1280, 688):  # The second is A4 within its margins.
             page.set_viewport_size({"width": width, "height": 900})
             overflowing = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth).length"

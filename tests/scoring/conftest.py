@@ -5,60 +5,50 @@ import pytest
 
 from benchmarks.scoring_inputs import people
 from cvd_core import storage, tables
-from cvd_core.catalogue import MODELS, RISK_FACTORS
-from cvd_core.outputs.model_folder import architecture_of
+from cvd_core.covariates import Covariate
+from cvd_core.models import PHOTOGRAPH, RISK_FACTORS
+from cvd_core.outputs.backbone_spec import BackboneSpec
 from cvd_core.outputs.provenance import Provenance, fingerprint
 from cvd_core.study import Study
+from cvd_ray import backbones, resources
 from cvd_ray.features import reading
+from cvd_ray.networks import stored
 from cvd_ray.photographs.preparation import prepare
-from cvd_ray.scoring.inputs import risk_factor_matrix
-from tests.scoring.pictures import fundus, saved
+from tests.photographs.pictures import fundus, saved
+from tests.training.made_up import made_up_index, made_up_model
 
 SIZE = 64
+CAMERA = Covariate(name="camera", categories=("Canon", "Topcon", "Zeiss"))
+WAIST = Covariate(name="waist_cm", fill=1.5, has_indicator=True)
 
 
-def trained(name, size, seed):
-    """A network after enough steps that no weight or BatchNorm statistic is at its start."""
-    import keras
-    import tensorflow as tf
-
-    from cvd_ray.networks.definition import Network
-
-    kind = MODELS[name]
-    network = Network(architecture_of(kind, "densenet-tiny", size), seed)
-    rows = people(16)
-    inputs = {"masks": np.ones((16, 1, network.architecture.dropout_units), np.float32)}
-    if kind.risk_factors:
-        values = inputs["risk_factors"] = risk_factor_matrix(rows, RISK_FACTORS)
-        network.head.standardise["risk_factors"].set_weights([values.mean(0), values.std(0)])
-    crops = np.float32([prepare(saved(fundus(n, 96)), size) for n in range(16)])
-    labels = np.float32(np.arange(16) % 10 >= 5)[:, None]
-    weights = [w for w in network.variables().values() if w.trainable]
-    optimiser = keras.optimizers.Adam(0.003)
-    for layer in network.backbone.layers if network.backbone else []:
-        layer.momentum = 0.5
-
-    @tf.function(autograph=False)
-    def step():
-        with tf.GradientTape() as tape:
-            seen = {"features": network.backbone(crops, training=True)} if network.backbone else {}
-            logits = network.head(inputs | seen)
-            loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels, logits))
-        optimiser.apply(tape.gradient(loss, weights), weights)
-
-    for _ in range(12):
-        step()
-    return network
+def publish(folder, size, seed, indexes):
+    """Publish models on one backbone, none of whose BatchNorm constants is at its start."""
+    backbone = backbones.build(BackboneSpec(name="densenet-tiny", image_size=size), seed)
+    random = np.random.default_rng(seed)
+    for layer in backbone.batch_norms():
+        for variable in layer.weights:
+            variable.assign_add(random.normal(0, 0.05, variable.shape))
+    crops = np.float32([prepare(saved(fundus(n, 96)), size) for n in range(8)])
+    features = np.asarray(backbone.features(crops, training=False))
+    spread = features.mean(axis=0) + np.array([[-1], [1]]) * features.std()
+    files = stored.backbone_files(backbone)
+    for index in indexes:
+        made_up_model(folder / index.name, index, backbone, backbone_files=files, features=spread)
 
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
-    """Folders by name. The two that read photographs differ in weights and in image size."""
-    from cvd_ray.networks.saving import save_network
-
+    """Folders by name. `image` has a backbone and an image size of its own."""
     folder = tmp_path_factory.mktemp("models")
-    for seed, (name, size) in enumerate([("multimodal", SIZE), ("image", 48), ("logistic", 32)]):
-        save_network(trained(name, size, seed), str(folder / name), name, control_fraction=0.25)
+    sharing = [
+        made_up_index("multimodal", (PHOTOGRAPH, *RISK_FACTORS)),
+        made_up_index("risk", (PHOTOGRAPH, "age", CAMERA, WAIST), "incident"),
+        made_up_index("retinal_age", (PHOTOGRAPH,), "age"),
+    ]
+    publish(folder, SIZE, 0, sharing)
+    publish(folder, 48, 1, [made_up_index("image", (PHOTOGRAPH,))])
+    made_up_model(folder / "logistic", made_up_index("logistic", method="logistic"))
     return {path.name: str(path) for path in folder.iterdir()}
 
 
@@ -78,11 +68,12 @@ class Site:
         row = self.rows[:1].assign(person_id=f"owner of {name}", image_id=name)
         self.rows = pd.concat([self.rows, row], ignore_index=True)
 
-    def study(self, names=("multimodal",), output="out", **scoring):
+    def study(self, names=("multimodal",), output="out", models=None, **scoring):
         """A study of models from elsewhere, with its cohort published as the rows now are."""
         study = Study.model_validate(
             {
                 "output": str(self.folder / output),
+                "models": models,
                 "trained_models": [self.models[name] for name in names],
                 "cohorts": {"site": {"role": "external", "format": "manifest", "path": "m.csv"}},
                 "scoring": {"precision": "float32"} | scoring,
@@ -92,6 +83,8 @@ class Site:
         rows = rows.assign(**{name: None for name in tables.COHORT.names if name not in rows})
         made = Provenance(kind="cohort", upstream={"rows": fingerprint(rows.to_csv())})
         table = pa.Table.from_pandas(rows, tables.COHORT, preserve_index=False)
+        for name in rows.columns.difference(tables.COHORT.names):
+            table = table.append_column(name, pa.array(rows[name], from_pandas=True))
         tables.publish_table(study.layout.cohort("site"), table, made)
         return study
 
@@ -114,13 +107,19 @@ class Site:
 
 
 @pytest.fixture
-def site(tmp_path, models, ray_cluster):
+def site(tmp_path, models):
     return Site(tmp_path, models, 12)
 
 
 @pytest.fixture
+def on_ray(ray_cluster, monkeypatch):
+    """No job is small enough to stay in the process."""
+    monkeypatch.setattr(resources, "SMALL_JOB_SECONDS", -1)
+
+
+@pytest.fixture
 def decoded(monkeypatch):
-    """The photographs that have been handed to Ray."""
+    """The photographs that have entered the pipeline."""
     from cvd_ray.features import pipeline
 
     seen, split = [], pipeline.split

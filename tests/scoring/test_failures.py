@@ -13,13 +13,12 @@ import pytest
 
 from cvd_core import storage, tables
 from cvd_core.errors import CvdError, InputError, StorageError
-from cvd_ray import resources
+from cvd_ray import datasets, resources
 from cvd_ray.features import encoding, files, worker
-from cvd_ray.photographs.failures import Unreadable
-from cvd_ray.photographs.guard import Taster
+from cvd_ray.features.decoder import ChildDecoder
 from cvd_ray.scoring.stage import score_manifest
+from tests.photographs.pictures import fundus, saved
 from tests.scoring.conftest import Site
-from tests.scoring.pictures import fundus, saved
 from tests.servers import kill_tree, wait_until
 
 JPEG = saved(fundus(), "JPEG")
@@ -52,12 +51,21 @@ def faulty_decoder(tmp_path):
     return str(tmp_path / "faulty")
 
 
+DRIVER = """
+import sys
+from cvd_ray import resources
+from cvd_ray.scoring.stage import score_manifest
+
+resources.SMALL_JOB_SECONDS = 2  # a dozen photographs
+score_manifest(*sys.argv[1:])
+"""
+
+
 def driver(site, output, **variables):
     """`score_manifest` in a process of its own, with one CPU for any Ray that it starts."""
-    code = "import sys; from cvd_ray.scoring.stage import score_manifest as s; s(*sys.argv[1:])"
     arguments = [site.models["image"], site.manifest(), str(site.folder / output), "float32"]
     one_cpu = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}', "RAY_ADDRESS": "local"}
-    command = [sys.executable, "-c", code, *arguments]
+    command = [sys.executable, "-c", DRIVER, *arguments]
     with open(site.folder / "driver.log", "w") as log:
         return subprocess.Popen(
             command, env=os.environ | one_cpu | variables, stderr=log, start_new_session=True
@@ -74,7 +82,7 @@ def undisturbed(site, output="undisturbed"):
 @pytest.mark.parametrize(
     ("runtime", "title"), [("auto", "on_cpu"), ("tensorflow", "EncodingActor")]
 )
-def test_a_killed_worker_changes_nothing(tmp_path, models, ray_cluster, runtime, title):
+def test_a_killed_worker_changes_nothing(tmp_path, models, on_ray, runtime, title):
     site = Site(tmp_path, models, 60)
 
     def kill_workers():
@@ -96,10 +104,24 @@ def test_a_killed_worker_changes_nothing(tmp_path, models, ray_cluster, runtime,
     assert scores.result().status.equals(expected.status)
 
 
+def test_a_worker_killed_during_the_passes_leaves_every_row_once(tmp_path, on_ray):
+    def die_once(rows):
+        marker = tmp_path / "died"
+        if rows["n"][0].as_py() == 3 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return rows
+
+    partitions = [pa.table({"n": [n, n]}) for n in range(8)]
+    results = datasets.map_in_order(die_once, partitions, core_seconds=1, workers=None)
+    assert list(results) == partitions
+    assert (tmp_path / "died").exists()
+
+
 def test_after_the_driver_is_killed_a_rerun_does_only_what_was_unfinished(
-    tmp_path, models, ray_cluster, faulty_decoder, decoded
+    tmp_path, models, faulty_decoder, decoded
 ):
-    site = Site(tmp_path, models, 2 * encoding.FEW_PHOTOGRAPHS)
+    site = Site(tmp_path, models, 40)
     site.add("slow.jpg", JPEG + b"wait")
     waiting = tmp_path / "waiting"
     process = driver(site, "out", PYTHONPATH=faulty_decoder, WAITING=str(waiting))
@@ -115,11 +137,9 @@ def test_after_the_driver_is_killed_a_rerun_does_only_what_was_unfinished(
     assert resumed.equals(undisturbed(site))
 
 
-@pytest.mark.parametrize(
-    ("photographs", "starts_ray"), [(8, False), (encoding.FEW_PHOTOGRAPHS, True)]
-)
+@pytest.mark.parametrize(("photographs", "starts_ray"), [(8, False), (20, True)])
 def test_a_file_that_crashes_the_decoder_gets_a_reason_with_or_without_ray(
-    tmp_path, models, ray_cluster, faulty_decoder, photographs, starts_ray
+    tmp_path, models, faulty_decoder, photographs, starts_ray
 ):
     site = Site(tmp_path, models, photographs)
     site.add("poison.jpg", JPEG + b"crash")
@@ -137,10 +157,9 @@ def test_a_file_that_crashes_the_decoder_gets_a_reason_with_or_without_ray(
 
 def test_a_file_that_hangs_the_decoder_gets_a_reason(faulty_decoder, monkeypatch):
     monkeypatch.syspath_prepend(faulty_decoder)
-    with closing(Taster()) as taster:
-        with pytest.raises(Unreadable, match="hangs"):
-            taster.inspect(JPEG + b"hang")
-        assert taster.inspect(JPEG).field.is_round
+    with closing(ChildDecoder()) as decoder:
+        assert "hangs" in decoder.prepare(JPEG + b"hang", set())["reason"]
+        assert decoder.prepare(JPEG, set())["status"] == "ok"
 
 
 @pytest.fixture
@@ -185,7 +204,7 @@ def test_a_worker_that_cannot_see_the_output_folder_says_so(job, tmp_path):
         job.decode(batch_of(tmp_path / "a.jpg"))
 
 
-def test_photographs_that_only_the_driver_can_see_fail_the_run(site, monkeypatch):
+def test_photographs_that_only_the_driver_can_see_fail_the_run(site, on_ray, monkeypatch):
     def look_up_then_hide(photographs):
         found = files.look_up(photographs)
         site.photos.rename(site.folder / "hidden")
@@ -216,12 +235,12 @@ def test_a_run_in_which_nothing_can_be_read_stops_early(site, monkeypatch):
         site.score(batch_size=2)
 
 
-def test_more_workers_than_cpus_are_refused(site):
+def test_more_workers_than_cpus_are_refused(site, on_ray):
     with pytest.raises(InputError, match="workers is 9999"):
         site.score(workers=9999)
 
 
-def test_a_cluster_whose_cpus_are_all_taken_is_an_error_and_not_a_hang(site, monkeypatch):
+def test_a_cluster_whose_cpus_are_all_taken_is_an_error_and_not_a_hang(site, on_ray, monkeypatch):
     import ray
     from ray.util.placement_group import placement_group, remove_placement_group
 

@@ -12,7 +12,7 @@ import pytest
 from cvd_core import risk_equations, tables
 from cvd_core.errors import InputError
 from cvd_ray.scoring.stage import score_manifest, score_study
-from tests.scoring.pictures import dicom, fundus, saved
+from tests.photographs.pictures import dicom, fundus, saved
 
 ALL = ("multimodal", "image", "logistic")
 
@@ -57,8 +57,9 @@ def test_every_photograph_and_model_gets_a_score_or_a_reason(site, decoded, caps
     )
     assert logistic[["low", "high", "sd", "confident"]].isna().all(axis=None)
     pd.testing.assert_series_equal(ensemble.score, (image.score + logistic.score) / 2)
-    odds = multimodal.score / (1 - multimodal.score) * 0.25
+    odds = multimodal.score / (1 - multimodal.score) * 0.3
     np.testing.assert_allclose(multimodal.corrected_score, odds / (1 + odds))
+    assert image.vessel_visibility[image.status == "ok"].gt(0).all()
     assert image.brightness[image.status == "ok"].between(0.3, 0.9).all()
     by_image = site.rows.set_index("image_id").sort_index()
     np.testing.assert_allclose(scores.score["pce"], risk_equations.predict("pce", by_image).risk)
@@ -104,7 +105,7 @@ def test_a_replaced_model_is_not_served_the_old_ones_features(site):
     assert scores.equals(site.score(["image"], "from scratch").loc["image"])
 
 
-def test_a_withdrawn_person_is_deleted_everywhere_even_if_scoring_then_fails(site):
+def test_a_photograph_that_left_the_cohort_leaves_the_store_even_if_scoring_then_fails(site):
     site.score(["image"])
     site.score(["multimodal"])  # the first backbone's features are no longer in use
     draft = site.folder / "out/work/features/site/.unfinished-0.parquet"
@@ -114,8 +115,7 @@ def test_a_withdrawn_person_is_deleted_everywhere_even_if_scoring_then_fails(sit
     with pytest.raises(InputError, match=r"None of the photographs can be read.*missing"):
         site.score()
     assert not draft.exists()
-    stored = [*site.parts(), site.folder / "out/scores/site/scores.parquet"]
-    images = {name for path in stored for name in pq.read_table(path)["image_id"].to_pylist()}
+    images = {name for path in site.parts() for name in pq.read_table(path)["image_id"].to_pylist()}
     assert images == set(site.rows.image_id)
 
 
@@ -139,10 +139,10 @@ def test_a_damaged_part_is_made_again(site):
 
 
 def test_a_manifests_scores_equal_a_studys_and_carry_its_columns(site):
-    site.rows["camera"] = "TRC"
+    site.rows = site.rows.assign(camera="TRC").sample(frac=1, random_state=0, ignore_index=True)
     location = score_manifest(site.models["image"], site.manifest(), str(site.folder), "float32")
     scores = tables.read_table(location).to_pandas()
-    assert list(scores.score) == list(site.score(["image"]).score["image"])
+    assert list(scores.score) == list(site.score(["image"]).score["image"][site.rows.image_id])
     assert (
         scores[["label", "camera"]].astype(str).equals(site.rows[["label", "camera"]].astype(str))
     )
@@ -161,4 +161,4 @@ def test_a_study_without_models_or_a_region_is_told_so(site):
     with pytest.raises(InputError, match="no model to score with"):
         score_study(study)
     with pytest.raises(InputError, match="score2_region"):
-        score_study(study.model_copy(update={"models": ["score2"]}))
+        score_study(site.study([], models=["score2"]))
