@@ -2,6 +2,7 @@
 
 import re
 from datetime import date
+from itertools import takewhile
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -197,9 +198,12 @@ class CohortSettings(Section):
 
     @property
     def image_folder(self) -> str:
-        """The folder that the paths of listed photographs start from."""
-        usual = storage.parent(self.path) if self.format == "manifest" else self.path
-        return self.images if isinstance(self.images, str) else usual
+        """The folder that each photograph's `image_id` starts from."""
+        if self.images is None:
+            return storage.parent(self.path) if self.format == "manifest" else self.path
+        levels = zip(*(folder.split("/") for folder in self.image_folders), strict=False)
+        shared = takewhile(lambda names: len(set(names)) == 1, levels)
+        return "/".join(names[0] for names in shared) or "/"
 
     def table_location(self, file: str) -> str:
         """Where a table's `file` is. Beside a catalog, that is below `images`."""

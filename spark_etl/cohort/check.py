@@ -4,29 +4,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 
 from cvd_core import progress, storage
-from cvd_core.catalogue import MODELS
-from cvd_core.errors import AmbiguousDates, InputError
+from cvd_core.errors import InputError
 from cvd_core.inputs.manifests import has_labels
 from cvd_core.inputs.withdrawals import read_withdrawals
+from cvd_core.models import PREVALENT
 from cvd_core.outputs.freshness import photograph_files
 from cvd_core.study import Study
-from spark_etl.analysis.assembly import check_columns, one_row_a_person, photograph_sample
-from spark_etl.analysis.study_samples import analysed_rows, evaluated_splits
-from spark_etl.cohort.accounts import limits
+from cvd_core.tables import OutcomeColumns
+from spark_etl.analysis.assembly import check_columns
+from spark_etl.analysis.study.preparation import check_cohort_rows
+from spark_etl.cohort import notes
 from spark_etl.cohort.assembly import assemble_listed, extra_columns
-from spark_etl.sources import verdict
-from spark_etl.sources.diagnoses import LISTED
-from spark_etl.sources.formats import Listing, list_photographs, open_source
+from spark_etl.cohort.listing import Listing, list_photographs, open_reader
+from spark_etl.sources.catalog import SAMPLE_ROWS
 from spark_etl.sources.identifiers import Roster
-from spark_etl.sources.ledger import Ledger
-from spark_etl.sources.scan import Reading
-from spark_etl.sources.source import Source
+from spark_etl.sources.quality import Quality
+from spark_etl.sources.reader import Reader
+from spark_etl.sources.scan import Scan
+from spark_etl.sources.ukb.export_list import export_advice
+from spark_etl.sources.validation import Validation
 
-_BATCHES_OF_A_FILE = 2
-_PHOTOGRAPHS_TRIED = 100
+_PHOTOGRAPHS_TRIED = 200
 
 
 @contextmanager
@@ -48,73 +50,81 @@ def check_cohort(study: Study, name: str, *, find_photographs: bool = False) -> 
     with noting_refusal(problems):
         read_withdrawals(settings)
     with noting_refusal(problems):
-        source = open_source(study, name)
-        listing = list_photographs(settings, source, photograph_files(settings))
-        if find_photographs and not _some_exist(listing):
-            problems.append(
-                f"cohorts.{name}: none of a sample of the listed photographs exists. "
-                "Set `images` to the folder that their paths start from."
-            )
-        if source:
-            problems += _sampled(source, listing)
-            _mention(name, limits(None, source.why_no_follow_up, source.notes))
-            extras = pa.table(extra_columns(settings, source, listing))
+        if settings.format == "ukb":
+            _mention(name, ["\n  ".join(export_advice(study))])
+        reader = open_reader(study, name, quick=True)
+        listing = list_photographs(study, name, reader, photograph_files(settings))
+        if find_photographs:
+            problems += _absent_photographs(name, listing)
+        if reader:
+            problems += _sampled(study, name, reader, listing)
+            extras = pa.table(extra_columns(study, name, reader, listing))
             check_columns(extras, study.analysis, f"Cohort '{name}'")
         else:
             cohort = assemble_listed(study, name, None, listing)
-            _mention(name, cohort.limits)
-            check_columns(cohort.rows, study.analysis, f"Cohort '{name}'")
-            _rehearse_analysis(study, name, cohort.rows)
+            _mention(name, cohort.notes)
+            check_cohort_rows(study, name, cohort.rows)
     return list(dict.fromkeys(problems))
 
 
 def check_labels(study: Study) -> list[str]:
-    """Models need labels from some development cohort, and only a manifest can lack them."""
+    """Refuse a study whose only trained models need labels that no development cohort has.
+
+    Only a manifest can lack them. Where the study names its models, each must be trainable.
+    """
     cohorts = [study.cohorts[name] for name in study.development_cohorts]
-    trains = any(MODELS[name].has_folder for name in study.wanted_models)
-    if not trains or any(each.format != "manifest" or has_labels(each.path) for each in cohorts):
+    trained = [spec for spec in study.model_specs.values() if spec.is_trained]
+    if any(each.format != "manifest" for each in cohorts):
         return []
-    return [
-        f"{each.path}: no row has a 'label', so no model can be trained. "
-        "Give that name to the column that is 1 for a case and 0 for a control."
-        for each in cohorts
-    ]
+    problems = []
+    for outcome in dict.fromkeys(spec.outcome for spec in trained if spec.target == PREVALENT):
+        primary = outcome == study.primary_outcome
+        options = {"outcome": outcome, "primary": primary}
+        if not any(has_labels(each.path, columns=each.columns, **options) for each in cohorts):
+            column = "label" if primary else OutcomeColumns(outcome).label
+            problems += [
+                f"{each.path}: no row has a '{column}', so no model of it can be trained. "
+                "Give that name to the column that is 1 for a case and 0 for a control."
+                for each in cohorts
+            ]
+    return problems
 
 
-def _mention(name: str, notes: list[str]) -> None:
-    for note in notes:
-        progress.say(f"Cohort {name}: {note}")
+def _mention(name: str, lines: list[str]) -> None:
+    for line in lines:
+        progress.say(f"Cohort {name}: {line}")
 
 
-def _rehearse_analysis(study: Study, name: str, rows: pa.Table) -> None:
-    """A manifest can label a person's eyes differently, which the analysis would find too late."""
-    if study.analysis.unit != "person":
-        return
-    rows = rows.sort_by([("person_id", "ascending"), ("photo_date", "ascending")])
-    for split in evaluated_splits(rows):
-        visits = rows.take(analysed_rows(rows, split, study.analysis, study.seed))
-        one_row_a_person(photograph_sample(name, split, visits, {}, study.analysis))
-
-
-def _some_exist(listing: Listing) -> bool:
+def _absent_photographs(name: str, listing: Listing) -> list[str]:
+    """A problem if none of a sample exists. Some being absent stops nothing, and is noted."""
     uris = listing.photographs["image_uri"].drop_null()
-    sample = uris[:: max(1, len(uris) // _PHOTOGRAPHS_TRIED)]
-    return any(map(storage.exists, sample.to_pylist()))
+    tried = np.random.default_rng(0).permutation(len(uris))[:_PHOTOGRAPHS_TRIED]
+    absent = sum(not storage.exists(uri) for uri in uris.take(tried).to_pylist())
+    if absent == len(tried):
+        return [
+            f"cohorts.{name}: none of a sample of the listed photographs exists. "
+            "Set `images` to the folder that their paths start from."
+        ]
+    if absent:
+        _mention(name, [f"{absent} of {len(tried)} sampled photographs do not exist."])
+    return []
 
 
-def _sampled(source: Source, listing: Listing) -> Iterator[str]:
-    parts = [(place, None) for place in range(len(source.feeds))]
-    reading = Reading(source, Roster.of(listing.photographs)[0], parts, buckets=1)
-    ledger, parcels, whole = Ledger(), [], True
-    for number in range(len(parts)):
-        with ledger.catching():
-            sample = list(islice(reading.scan(number, ledger), _BATCHES_OF_A_FILE))
-            whole &= len(sample) < _BATCHES_OF_A_FILE
-            parcels += sample
-    with ledger.catching():
-        reading.tidy(0, parcels, ledger)
-    if not whole:
-        # What would settle a date's order, or list an admission, may come later in a file.
-        ledger.errors = [e for e in ledger.errors if not isinstance(e, AmbiguousDates)]
-        ledger.tallies = {key: tally for key, tally in ledger.tallies.items() if key[1] != LISTED}
-    yield from verdict.problems(reading, ledger, whole=whole)
+def _sampled(study: Study, name: str, reader: Reader, listing: Listing) -> list[str]:
+    parts = [(number, None) for number in range(len(reader.tables))]
+    scan = Scan(reader, Roster.of(listing.photographs)[0], parts)
+    by_part, whole = [Quality() for _ in parts], True
+    for part, quality in enumerate(by_part):
+        with quality.catching():
+            first, *further = [*islice(scan.stored_rows(part), 2)] or [None]
+            is_cut = reader.settings.database and first and len(first) >= SAMPLE_ROWS
+            whole &= not (further or is_cut)
+            for _ in scan.parse(part, [first] if first else [], quality):
+                pass
+    validation = Validation(scan, by_part)
+    problems = validation.problems(whole=whole)
+    if whole and not problems:
+        with noting_refusal(problems):
+            reader.review(validation.total)
+    _mention(name, notes.of_export(study, reader, listing, validation.total, whole=whole))
+    return problems

@@ -1,12 +1,17 @@
-"""Finding an export's files, and the columns in them."""
+"""Finding an export's tables, and the columns in them."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from cvd_core import storage
 from cvd_core.errors import InputError
 from cvd_core.inputs.delimited import header_key
 from cvd_core.inputs.user_tables import UserTable, open_table
+from cvd_core.settings.cohorts import CohortSettings
+from cvd_core.settings.columns import TableMapping
+from spark_etl.sources.catalog import CatalogTable, catalog_tables, open_catalog_table
+
+Stored = UserTable | CatalogTable
 
 _TABLE_FILE = re.compile(r"(?P<stem>[^._~].*?)\.(csv|tsv|txt|tab|parquet|pq)(\.gz)?", re.IGNORECASE)
 _OTHER_DATA_FILE = re.compile(
@@ -43,25 +48,51 @@ def _shards(location: str) -> list[str]:
 
 
 class Export:
-    """A folder of tables known by name: `person.csv`, `PERSON.csv.gz`, `person/*.parquet`."""
+    """Tables known by name: `person.csv`, `PERSON.csv.gz`, `person/*.parquet`, or a catalog's."""
 
-    def __init__(self, folder: str, prefix: str = "") -> None:
-        if not storage.is_folder(folder):
-            raise InputError(f"path: {folder} is not a folder of tables")
-        self.folder, self._prefix = folder, prefix
-        self._files = [file.location for file in storage.list_files(folder, recursive=False)]
+    def __init__(self, settings: CohortSettings, prefix: str = "") -> None:
+        self.folder, self._settings, self._prefix = settings.path, settings, prefix
+        if settings.database:
+            self._tables = catalog_tables(settings.database)
+        elif storage.is_folder(self.folder):
+            self._files = [f.location for f in storage.list_files(self.folder, recursive=False)]
+        else:
+            raise InputError(f"path: {self.folder} is not a folder of tables")
 
-    def find(self, name: str, file: str | None = None, *, required: bool = False) -> list[str]:
-        """The files of one table. `file` is the user's word on where they are."""
+    def open(
+        self, name: str, expected: Collection[str], file: str | None = None, required: bool = False
+    ) -> list[Stored]:
+        """The pieces of one table. `file` is the user's word on where they are."""
+        found: list[Stored]
         if file:
-            location = storage.resolve(file, self.folder)
-            if found := _shards(location):
+            location = self._settings.table_location(file)
+            if found := [open_table(shard, expected) for shard in _shards(location)]:
                 return found
             raise InputError(f"{name}.file: there is no table at {location}")
-        found = self._named(name)
+        if database := self._settings.database:
+            named = [each for each in self._tables if each.lower() in (name, self._prefix + name)]
+            found = [open_catalog_table(database, each) for each in sorted(named, key=len)[:1]]
+        else:
+            found = [open_table(location, expected) for location in self._named(name)]
         if required and not found:
-            raise InputError(f"{self.folder}: there is no table named {name}, such as {name}.csv")
+            example = "" if database else f", such as {name}.csv"
+            raise InputError(f"{self.folder}: there is no table named {name}{example}")
         return found
+
+    def open_mapped(
+        self,
+        name: str,
+        keys: Iterable[str],
+        mapping: TableMapping,
+        also: Iterable[str] = (),
+        required: bool = False,
+    ) -> Iterator[tuple[Stored, dict[str, str]]]:
+        """Each piece of a table, with its column for each key: the mapping's, or the key's own."""
+        chosen = {key: getattr(mapping, key, None) for key in keys}
+        wanted = {key: column or key for key, column in chosen.items()}
+        for table in self.open(name, [*wanted.values(), *also], mapping.file, required):
+            table.require(filter(None, chosen.values()))
+            yield table, {key: column for key, column in wanted.items() if table.has(column)}
 
     def _named(self, name: str) -> list[str]:
         stems = (name, self._prefix + name)
@@ -82,18 +113,8 @@ class Export:
         return next(filter(None, shards), [])
 
 
-def open_mapped(
-    location: str, keys: Iterable[str], chosen: Mapping[str, str | None], also: Iterable[str] = ()
-) -> tuple[UserTable, dict[str, str]]:
-    """A table, and its column for each key: the one `chosen`, or else one of the key's own name."""
-    wanted = {key: chosen.get(key) or key for key in keys}
-    table = open_table(location, [*wanted.values(), *also])
-    table.require(column for key in wanted if (column := chosen.get(key)))
-    return table, {key: column for key, column in wanted.items() if table.has(column)}
-
-
 def require_any(
-    table: UserTable, columns: Collection[str], section: str, *choices: Sequence[str]
+    table: Stored, columns: Collection[str], section: str, *choices: Sequence[str]
 ) -> Sequence[str]:
     """The first choice of columns that the table has in full."""
     for choice in choices:

@@ -2,15 +2,24 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from cvd_core.inputs.cells import cast_if_clean
-from spark_etl.sources.feeds import to_numpy
-from spark_etl.sources.tidy import Integers
+from spark_etl.sources.schemas import Integers
+
+
+def to_numpy(values: pa.Array) -> NDArray[Any]:
+    return values.to_numpy(zero_copy_only=False)
+
+
+def _is_plain_number(ids: pa.Array) -> pa.Array:
+    return pc.and_not(pc.ascii_is_decimal(ids), pc.starts_with(ids, "0"))
 
 
 def first_repeat(ids: pa.Array) -> tuple[int, int] | None:
@@ -42,6 +51,16 @@ class Directory:
     @cached_property
     def _by_text(self) -> pd.Index:
         return pd.Index(to_numpy(self.ids), dtype=object)
+
+    @cached_property
+    def _are_plain_numbers(self) -> bool:
+        return not _is_plain_number(self.ids).false_count
+
+    def doubtful(self, ids: pa.Array) -> pa.Array:
+        """The distinct ids that could be one of these, or anyone's, written in another way."""
+        if self._are_plain_numbers:
+            ids = ids.filter(pc.invert(_is_plain_number(ids)))
+        return ids.unique()
 
     def places(self, ids: pa.Array) -> Integers:
         """The place of each id, or -1."""

@@ -1,6 +1,6 @@
-"""Measurements in tables of one reading a row, or of one column a measure."""
+"""Measurements in tables of one reading a row, or of one column a variable."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -8,81 +8,75 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cvd_core.inputs import cells
-from cvd_core.inputs.cells import Cells, Parsed
+from cvd_core.clinical.variables import Variable
 from cvd_core.inputs.delimited import header_key
-from cvd_core.measures import MEASURES, parse_measure
-from spark_etl.sources import tidy
-from spark_etl.sources.feeds import Sheet, to_numpy
-from spark_etl.sources.tidy import MEASURE_COLUMNS
+from cvd_core.inputs.readings import parse_variable
+from spark_etl.sources.batches import Batch
+from spark_etl.sources.identifiers import to_numpy
+from spark_etl.sources.schemas import MEASUREMENTS
+from spark_etl.sources.selection import Selection
 
-MEASURE = "_measure"
-_SMOKING = {
-    **cells.YES_NO,
-    **dict.fromkeys(("current", "current smoker", "smoker"), True),
-    **dict.fromkeys(("never", "former", "previous", "ex", "ex-smoker", "non-smoker"), False),
-    **dict.fromkeys(("never smoker", "former smoker"), False),
-}
+Names = Mapping[str, Mapping[str, str | None]]
+"""For each variable: what a table calls it, each with the unit of readings that state none."""
 
 
-def named_readings(sheet: Sheet, names: Mapping[str, Sequence[str]]) -> Sheet:
-    """The rows whose `name` is one of a measure's names, with that measure's number."""
-    number = {
-        header_key(name): place
-        for place, measure in enumerate(MEASURE_COLUMNS)
-        for name in names.get(measure, ())
-    }
-
-    def look_up(distinct: list[str]) -> list[int | None]:
-        return [number.get(header_key(name.removesuffix(".0"))) for name in distinct]
-
-    measure = to_numpy(cells.map_distinct(sheet.text("name"), look_up, pa.int8()).fill_null(-1))
-    return sheet.keep(measure >= 0, **{MEASURE: measure})
-
-
-def parse_readings(column: Cells, where: str, measure: str, unit: str | None = None) -> Parsed:
-    if measure == "smoker":
-        expected = "a smoking status (yes, no, current, former, never)"
-        return cells.parse_choices(column, where, _SMOKING, pa.bool_(), expected)
-    if measure == "bp_treated":
-        return cells.parse_yes_no(column, where)
-    if measure == "sbp" and pa.types.is_string(column.type):
-        column = pc.replace_substring_regex(column, r"^(\d+) ?/ ?\d+$", r"\1")
-    return parse_measure(column, where, MEASURE_COLUMNS[measure], unit)
-
-
-def readings(sheet: Sheet, name: str, measure: str, unit: str | None = None) -> NDArray[np.float64]:
-    values = sheet.parse(name, partial(parse_readings, measure=measure, unit=unit))
+def values_of(
+    batch: Batch, column: str, variable: Variable, unit: str | None = None
+) -> NDArray[np.float64]:
+    values = batch.parse(column, partial(parse_variable, variable=variable, unit=unit))
     return to_numpy(values.cast(pa.float64()))
 
 
-def reading_records(sheet: Sheet, name: str, measure: str, unit: str | None) -> pa.Table:
-    values, dates = readings(sheet, name, measure, unit), sheet.event_dates("date")
-    usable = ~np.isnan(values) & ~np.isnat(dates)
-    return tidy.records(
-        sheet.person[usable], dates[usable], **{MEASURE_COLUMNS[measure]: values[usable]}
-    )
+def column_readings(
+    batch: Batch, column: str, name: str, unit: str | None, selection: Selection
+) -> pa.Table:
+    """MEASUREMENTS of one variable, from a column of photographed people's readings."""
+    batch = batch.about(name)
+    values = values_of(batch, column, selection.variables[name], unit)
+    dates = batch.keep(~np.isnan(values)).event_dates("date")
+    person, values = batch.person[~np.isnan(values)], values[~np.isnan(values)]
+    return MEASUREMENTS(person, variable=selection.numbers[name], value=values, rank=0, date=dates)
 
 
-def long_records(
-    sheet: Sheet, stated_units: pa.Array, usual_units: Mapping[str, str]
+def _name_keys(batch: Batch) -> tuple[list[str], NDArray[np.int32]]:
+    """The distinct names as they are compared, and each row's place among them."""
+    encoded = batch.text("name").fill_null("").dictionary_encode()
+    keys = [header_key(name.removesuffix(".0")) for name in encoded.dictionary.to_pylist()]
+    return keys, to_numpy(encoded.indices)
+
+
+def named_rows(batch: Batch, names: Names) -> Batch:
+    """The rows whose `name` is that of a variable."""
+    known = {header_key(spelling) for spellings in names.values() for spelling in spellings}
+    keys, place = _name_keys(batch)
+    return batch.keep(np.array([key in known for key in keys], bool)[place])
+
+
+def named_readings(
+    batch: Batch, names: Names, stated_units: pa.Array, selection: Selection
 ) -> Iterator[pa.Table]:
-    """The records of `named_readings`. A reading that states no unit is in its usual one."""
-    for place, (measure, column) in enumerate(MEASURE_COLUMNS.items()):
-        rows = sheet.numpy(MEASURE) == place
-        if not rows.any():
-            continue
-        if column not in MEASURES:
-            yield reading_records(sheet.keep(rows), "value", measure, None)
-            continue
-        known = MEASURES[column]
-        encoded = stated_units.fill_null(usual_units.get(measure, next(iter(known.units))))
-        encoded = encoded.dictionary_encode()
-        factors = [known.factor(unit) or np.nan for unit in encoded.dictionary.to_pylist()]
-        factor = np.array(factors)[to_numpy(encoded.indices)]
-        rows &= sheet.filled("value")
-        for unit, size in known.units.items():
-            yield reading_records(sheet.keep(rows & (factor == size)), "value", measure, unit)
-        expected = f"a unit of {known.title} ({' or '.join(known.units)})"
-        unit_column = "unit" if sheet.has("unit") else "value"
-        sheet.tally(unit_column, expected, rows.sum(), rows & np.isnan(factor))
+    """MEASUREMENTS from the photographed people's `named_rows`."""
+    keys, place = _name_keys(batch)
+    for name, spellings in names.items():
+        usual = {header_key(spelling): unit for spelling, unit in spellings.items()}
+        rows = np.array([key in usual for key in keys], bool)[place] & batch.filled("value")
+        if rows.any():
+            implied = pa.array([usual.get(key) for key in keys], pa.string()).take(place[rows])
+            units = pc.coalesce(stated_units.filter(rows), implied)
+            yield from _in_each_unit(batch.keep(rows).about(name), units, name, selection)
+
+
+def _in_each_unit(
+    batch: Batch, units: pa.Array, name: str, selection: Selection
+) -> Iterator[pa.Table]:
+    variable = selection.variables[name]
+    if not variable.units:
+        yield column_readings(batch, "value", name, None, selection)
+        return
+    encoded = units.fill_null(variable.unit).dictionary_encode()
+    found = [variable.find_unit(spelling) for spelling in encoded.dictionary.to_pylist()]
+    unit = np.array([each.name if each else "" for each in found])[to_numpy(encoded.indices)]
+    for each in variable.units:
+        yield column_readings(batch.keep(unit == each.name), "value", name, each.name, selection)
+    expected = f"a unit of {variable.title} ({' or '.join(each.name for each in variable.units)})"
+    batch.tally("unit" if batch.has("unit") else "value", expected, len(batch), unit == "")

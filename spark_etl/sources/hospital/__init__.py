@@ -1,0 +1,1 @@
+"""The `tables` format: a hospital's own extract."""
