@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from cvd_core.clinical.codes import VOCABULARIES, CodeSet, checked_entry, code_range  # noqa: F401
+from cvd_core.clinical.codes import VOCABULARIES, CodeSet, checked_entry
 from cvd_core.clinical.definitions import BUILT_IN_DEFINITIONS, NAMED_CVD, Definition
 from cvd_core.clinical.variables import BUILT_IN_VARIABLES
 from cvd_core.inputs.code_lists import CONCEPTS, read_code_list
@@ -25,7 +25,6 @@ from cvd_core.settings.base import Location, Section, as_list, suggestion
 from cvd_core.settings.variables import COLUMN_NAME
 from cvd_core.tables import COHORT
 
-CONDITIONS = ("cvd", "hard_cvd", "old_event", "retinal_disease", "diabetes", "hypertension")
 PAPER: dict[str, Any] = {
     "cvd": "paper",
     "exclude_reported_cvd": False,
@@ -108,12 +107,11 @@ class DefinitionSettings(CodeSettings):
 class Definitions(Section):
     """Besides the keys below, each table of the section is a definition."""
 
-    model_config = ConfigDict(extra="allow", serialize_by_alias=True)
+    model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, DefinitionSettings] = Field(init=False)
 
-    cvd_given: Literal["harmonised", "paper"] | DefinitionSettings = Field(
+    cvd: Literal["harmonised", "paper"] | DefinitionSettings = Field(
         "harmonised",
-        alias="cvd",
         description="'harmonised' (ICD-9 and ICD-10 mean the same), 'paper', or a table of codes.",
     )
     latent_months: Literal[0, 3, 6] = Field(
@@ -153,7 +151,7 @@ class Definitions(Section):
             super()._refuse_unknown_keys(others, info)  # type: ignore[operator]
         return given
 
-    @field_validator("cvd_given", mode="before")
+    @field_validator("cvd", mode="before")
     @classmethod
     def _name_or_table(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, str):
@@ -179,7 +177,7 @@ class Definitions(Section):
     @property
     def declared(self) -> dict[str, DefinitionSettings]:
         """The definitions that the study file gives as tables."""
-        cvd = {} if isinstance(self.cvd_given, str) else {"cvd": self.cvd_given}
+        cvd = {} if isinstance(self.cvd, str) else {"cvd": self.cvd}
         return cvd | self.__pydantic_extra__
 
     @property
@@ -190,7 +188,7 @@ class Definitions(Section):
     @property
     def named_cvd(self) -> str | None:
         """Which of `NAMED_CVD` the study uses, or None if it gives its own codes."""
-        return self.cvd_given if isinstance(self.cvd_given, str) else None
+        return self.cvd if isinstance(self.cvd, str) else None
 
     @property
     def files(self) -> list[str]:
@@ -282,14 +280,6 @@ class Definitions(Section):
         old = resolved["old_event"].codes
         marked = replace(old.overlapping(definition.codes), concepts=old.concepts)
         return replace(definition, old_event=definition.old_event | marked)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in CONDITIONS:
-            return super().__getattr__(name)  # type: ignore[misc]
-        found: Any = self.resolve(name)
-        return replace(
-            found.codes, concepts=list(found.codes.concepts) if found.has_concepts else None
-        )  # type: ignore[arg-type]
 
 
 def _unless_misspelt(name: str, known: list[str]) -> str:
