@@ -7,6 +7,8 @@ NAMES = (
     "cohort",
     "cohort_wide",
     "statistics",
+    "horizon",
+    "horizon_coverage",
     "scoring",
     "scoring_precision",
     "scoring_scale",

@@ -2,9 +2,12 @@
 
 import os
 
-from cvd_core import progress
+import pyarrow as pa
+
+from cvd_core import progress, tables
 from cvd_core.clinical.summary import definition_notes, describe_definitions
 from cvd_core.errors import InputError
+from cvd_core.inputs.manifests import read_manifest
 from cvd_core.outputs import freshness
 from cvd_core.outputs.model_folder import read_index
 from cvd_core.study import Study, load_study
@@ -23,6 +26,9 @@ def find_problems(study: Study | str | os.PathLike[str]) -> list[str]:
         problems += check_cohort(study, name, find_photographs=True)
     with noting_refusal(problems):
         problems += check_labels(study)
+    if not problems:
+        with noting_refusal(problems):
+            require_distinct_people(study)
     with noting_refusal(problems):
         freshness.model_folders(study)
         for folder in study.trained_models:
@@ -39,6 +45,31 @@ def _show_definitions(study: Study) -> None:
         notes = definition_notes(study.definitions, study.outcomes)
         for line in (*describe_definitions(study.definitions, names), *notes):
             progress.say(line)
+
+
+def require_distinct_people(study: Study) -> None:
+    """Raise InputError if it cannot be told whether two cohorts hold the same people."""
+    if len(study.cohorts) > 1:
+        from spark_etl.analysis.shared_people import check_shared_ids
+
+        people = {name: _people(study, name) for name in study.cohorts}
+        check_shared_ids(study, {name: rows for name, rows in people.items() if rows is not None})
+
+
+def _people(study: Study, cohort: str) -> pa.Table | None:
+    """None for a cohort that Spark has yet to build from its records."""
+    settings, location = study.cohorts[cohort], study.layout.cohort(cohort)
+    if tables.is_current(location, freshness.cohort_provenance(study, cohort)):
+        return tables.read_table(location, ["person_id", "sex", "age", "photo_date"])
+    if settings.format != "manifest":
+        return None
+    return read_manifest(
+        settings.path,
+        settings.image_folder,
+        columns=settings.columns,
+        event_codes=settings.event_codes,
+        outcomes=study.outcomes,
+    )
 
 
 def require_sound(study: Study | str | os.PathLike[str]) -> None:

@@ -40,6 +40,7 @@ class Precision(StrEnum):
     auto = "auto"
     float32 = "float32"
     bfloat16 = "bfloat16"
+    float16 = "float16"
 
 
 def _stages() -> ModuleType:
@@ -194,7 +195,7 @@ def analyze(
         typer.Option(metavar="1,2", help="The codes for censored, event and any competing event."),
     ] = None,
     outcome: Annotated[
-        str | None, typer.Option(metavar="NAME", help="What the report calls the outcome.")
+        list[str] | None, typer.Option(metavar="NAME", help="The outcome's name. Repeatable.")
     ] = None,
     exact_counts: Annotated[
         bool | None, typer.Option("--exact-counts", help="Also write report-exact.html.")
@@ -228,7 +229,7 @@ def analyze(
             subgroups=subgroup or (),
             column_names=dict(map(_name_and_header, column or ())),
             event_codes=event_codes.split(",") if event_codes else None,
-            outcome=outcome,
+            outcome=outcome or None,
             exact_counts=bool(exact_counts),
             control_fraction=control_fraction,
             seed=seed or 0,

@@ -85,9 +85,13 @@ def cohort(study: Study | AnyPath) -> dict[str, str]:
 def train(study: Study | AnyPath, *, retrain: bool = True) -> dict[str, str]:
     """Train on Ray; with ``retrain=False``, only missing models. Returns each model's folder."""
     with _running("train", study) as study:
-        _require_cohorts(study)
+        from cvd_app.check import require_distinct_people
+        from cvd_core.ready_made_risks import check_ready_made_risks
         from cvd_ray.training.stage import train_models
 
+        _require_cohorts(study)
+        require_distinct_people(study)
+        check_ready_made_risks(study)
         train_models(study, retrain=retrain)
     return freshness.model_folders(study)
 
@@ -202,7 +206,7 @@ def analyze_scores(
     subgroups: str | Sequence[str] = (),
     column_names: Mapping[str, str] | None = None,
     event_codes: Sequence[int | str] | None = None,
-    outcome: str | None = None,
+    outcome: str | Sequence[str] | None = None,
     exact_counts: bool = False,
     control_fraction: float | None = None,
     seed: int = 0,

@@ -7,16 +7,36 @@ from collections.abc import Collection, Iterable
 from pydantic import BaseModel
 
 from cvd_core import storage
+from cvd_core.clinical.definitions import BUILT_IN_DEFINITIONS
+from cvd_core.clinical.variables import BUILT_IN_VARIABLES
 from cvd_core.errors import InputError
 from cvd_core.settings import columns
 from cvd_core.study import Study
 
-_SECTIONS = ("definitions", "training", "scoring", "analysis", "explanations")
+_SECTIONS = ("definitions", "training", "scoring", "analysis", "explanations", "report")
 _EXAMPLES = {
     "models": '["clinical", "multimodal"]',
     "trained_models": '["models/multimodal"]',
-    "cvd": '"paper"',
 }
+_TABLES = """
+# An outcome or input of your own. Built in: {definitions}.
+# [definitions.mace]
+# includes = ["myocardial_infarction", "ischaemic_stroke"]
+# opcs4 = ["K40-K46", "K49", "K50", "K75"]
+
+# A measurement of your own. Built in: {variables}.
+# [variables.waist_cm]
+# ukb_field = 48
+# range = [40, 200]
+
+# A model of your own, in place of the list of models above.
+# [models.retina_risk]
+# inputs = ["photograph", "age", "sex", "smoker"]
+# target = "incident"  # Or "prevalent", or a numeric column such as "age"."""
+_LAPTOP_RECIPE = {"backbone": "vit", "init": "hf:facebook/dinov2-small", "freeze_backbone": True}
+_PAPERS_RECIPE = """\
+# The paper's recipe needs a GPU. To follow it, delete the three lines above: the defaults are
+# backbone = "densenet169" at 448 pixels, with init = "autoencoder", fine-tuned."""
 _CENSOR_DATE = (
     "# The last day of complete records. Without an end of records nobody is followed up."
 )
@@ -43,6 +63,7 @@ _MAPPINGS: dict[str, dict[str, type[BaseModel]]] = {
     "tables": {
         "people": columns.PeopleMapping,
         "diagnoses": columns.DiagnosesMapping,
+        "procedures": columns.ProceduresMapping,
         "measurements": columns.MeasurementsMapping,
         "photographs": columns.PhotographsMapping,
     },
@@ -58,11 +79,11 @@ def _toml(value: object) -> str:
     return "..." if value is None else json.dumps(value)
 
 
-def _keys(section: type[BaseModel], leave_out: Collection[str] = ()) -> Iterable[str]:
-    for key, field in section.model_fields.items():
+def _keys(section: BaseModel, leave_out: Collection[str] = ()) -> Iterable[str]:
+    for key, field in type(section).model_fields.items():
         if key not in leave_out:
-            value = _EXAMPLES.get(key) or _toml(field.get_default(call_default_factory=True))
-            yield f"# {key} = {value}".ljust(34) + f"  # {field.description}"
+            value = _EXAMPLES.get(key) or _toml(getattr(section, key))
+            yield f"# {field.alias or key} = {value}".ljust(34) + f"  # {field.description}"
 
 
 def _cohort(format: str) -> Iterable[str]:
@@ -73,26 +94,42 @@ def _cohort(format: str) -> Iterable[str]:
     yield '# withdrawals = "withdrawals/*.csv"  # Lists of withdrawn people, one id a line.'
     for table, mapping in _MAPPINGS.get(format, {}).items():
         yield f"\n[cohorts.{format}.{table}]  # Name the columns that your files call otherwise."
-        yield from _keys(mapping)
+        yield from _keys(mapping())
     if format == "ukb":
-        from spark_etl.sources.ukb_fields import fields_to_export
+        from spark_etl.sources.ukb.export_list import export_advice
 
-        yield "\n# The fields to export:"
-        yield from textwrap.wrap(
-            " ".join(fields_to_export()), 98, initial_indent="# ", subsequent_indent="# "
-        )
+        yield ""
+        for line in export_advice(None):
+            yield from _comment(line)
+
+
+def _comment(text: str) -> list[str]:
+    return textwrap.wrap(
+        text, 98, initial_indent="# ", subsequent_indent="# ", break_long_words=False
+    )
+
+
+def _section(name: str) -> Iterable[str]:
+    yield f"\n[{name}]"
+    chosen = _LAPTOP_RECIPE if name == "training" else {}
+    if chosen:
+        yield "# A frozen DINOv2, which a laptop can finish. It is downloaded from Hugging Face."
+        yield from (f"{key} = {_toml(value)}" for key, value in chosen.items())
+        yield _PAPERS_RECIPE
+    section = Study.model_fields[name].get_default(call_default_factory=True)
+    yield from _keys(type(section).model_validate(chosen), leave_out=chosen)
 
 
 def study_template(format: str) -> str:
+    built_in = {"definitions": BUILT_IN_DEFINITIONS, "variables": BUILT_IN_VARIABLES}
     lines = [
         "# A cvd study. Paths are relative to this file, or s3://. Commented keys show defaults.",
         "# Run `cvd check` on it, then `cvd run`.\n",
-        *_keys(Study, leave_out=("cohorts", *_SECTIONS)),
+        *_keys(Study.model_construct(), leave_out=("cohorts", "variables", *_SECTIONS)),
         *_cohort(format),
+        _TABLES.format(**{kind: ", ".join(names) for kind, names in built_in.items()}),
+        *(line for name in _SECTIONS for line in _section(name)),
     ]
-    for name in _SECTIONS:
-        section = Study.model_fields[name].get_default(call_default_factory=True)
-        lines += [f"\n[{name}]", *_keys(type(section))]
     return "\n".join(lines) + "\n"
 
 

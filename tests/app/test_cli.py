@@ -7,6 +7,7 @@ import pytest
 from cvd_app.cli import main
 from cvd_app.engine_log import engine_log
 from cvd_app.synthetic.export import write_export
+from cvd_app.template import study_template
 from cvd_core.outputs.layout import Layout
 from cvd_core.study import load_study
 from cvd_ray.training.plan import Plan
@@ -30,10 +31,47 @@ def test_the_template_loads_and_its_commented_values_are_the_defaults(capsys, tm
     path = tmp_path / "study.toml"
     assert call(capsys, "init", path, "--format", format) == (0, f"{path}\n")
     plain = load_study(path)
-    examples = r"(?!models|trained_models|images|withdrawals|censor_date)"
-    path.write_text(re.sub(rf"(?m)^# {examples}(\w+ = (?!\.\.\.))", r"\1", path.read_text()))
-    assert "\nepochs = 20" in path.read_text()
+    examples = r"(?!models|trained_models|images|withdrawals|censor_date|backbone)"
+    without_tables = re.sub(r"(?m)^# \[.*\n(# .*\n)*", "", path.read_text())
+    path.write_text(re.sub(rf"(?m)^# {examples}(\w+ = (?!\.\.\.))", r"\1", without_tables))
+    assert "\npasses = 100" in path.read_text()
+    assert (plain.training.backbone, plain.training.freeze_backbone) == ("vit", True)
     assert load_study(path).model_dump() == plain.model_dump()
+
+
+def test_the_templates_own_tables_work_once_uncommented(tmp_path):
+    text = re.sub(
+        r"(?m)^# \[.*\n(# .*\n)*",
+        lambda table: re.sub("(?m)^# ", "", table[0]),
+        study_template("ukb"),
+    )
+    (tmp_path / "study.toml").write_text(f'outcomes = ["mace"]\n{text}')
+    assert list(load_study(tmp_path / "study.toml").model_specs) == [
+        "retina_risk",
+        "retina_risk_twin",
+    ]
+
+
+def test_windows_is_told_of_wsl_before_anything_that_needs_unix(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert "WSL 2" in call(capsys, "--help")[1]
+
+
+def test_run_stops_at_a_problem_before_any_work(capsys, tmp_path):
+    study = development_study(tmp_path, "label,diabetes", '[training]\ninit = "absent.safetensors"')
+    status, message = call(capsys, "run", study)
+    assert status == 2 and "absent.safetensors" in message
+    assert not (tmp_path / "out/cohorts").exists()
+
+
+def test_check_finds_identifiers_that_may_be_the_same_people(capsys, tmp_path):
+    study = development_study(tmp_path, "label,diabetes", 'models = ["pce"]')
+    text = study.read_text() + '\n[cohorts.b]\nrole="external"\nformat="manifest"\npath="m.csv"'
+    study.write_text(text)
+    status, message = call(capsys, "check", study)
+    assert status == 2 and "set shared_ids" in message
+    study.write_text(f"shared_ids = true\n{text}")
+    assert call(capsys, "check", study)[0] == 0
 
 
 def test_init_overwrites_nothing(capsys, tmp_path):
