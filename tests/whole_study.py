@@ -29,6 +29,24 @@ learning_rate = 0.002
 
 [scoring]
 precision = "float32"
+
+[models.multimodal]
+
+[models.pce]
+
+[models.base_risk]
+inputs = ["age", "sex", "bmi"]
+target = "incident"
+method = "cox"
+
+[models.retina_risk]
+inputs = ["photograph", "age", "sex", "bmi"]
+target = "incident"
+baseline = "base_risk"
+
+[models.pressure]
+inputs = ["age", "bmi", "hypertension"]
+target = "sbp_mmhg"
 """
 
 
@@ -69,8 +87,7 @@ class FinishedStudy:
 def run_small_study(scratch):
     study = Path(write_demo(scratch / "study", people=500))
     cohorts = study.read_text().split("[training]")[0]
-    models = 'models = ["clinical", "multimodal", "pce"]\n'
-    study.write_text(models + cohorts + _SETTINGS)
+    study.write_text(cohorts + _SETTINGS)
     calls = scratch / "network-calls.txt"
     watch = (
         "-f --seccomp-bpf -qq -e signal=none -e trace=bind,listen,connect,sendto,sendmsg,sendmmsg"

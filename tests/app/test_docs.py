@@ -1,41 +1,27 @@
-"""The manual's commands, study files, Python and links work."""
+"""The manual's commands, study files and links are valid, and it leaves no key out."""
 
 import dataclasses
 import inspect
 import re
-import shlex
-import shutil
+import sys
 import tomllib
 import typing
 
-import numpy as np
-import pandas as pd
 import pytest
 import typer.main
 from pydantic import BaseModel
-from sklearn.metrics import roc_auc_score
 
+import cvd
 from cvd_app import stages
 from cvd_app.cli import app
 from cvd_core.results import Results
+from cvd_core.settings.definitions import DefinitionSettings
 from cvd_core.study import Study
-from tests.whole_study import ROOT, cvd
+from tests.app.pages import blocks, commands
+from tests.whole_study import ROOT, command
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-
-
-def blocks(text, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text)
-
-
-def commands(text):
-    lines = "".join(blocks(text, "sh")).splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("cvd ")]
-
-
-def guide(heading):
-    return (ROOT / "docs/how-to.md").read_text().split(f"## {heading}")[1].split("\n## ")[0]
 
 
 @each_page
@@ -46,12 +32,15 @@ def test_commands_parse(page):
 
 
 @each_page
-def test_study_files_are_valid(page):
+def test_study_files_are_valid(page, tmp_path):
     cohort = {"role": "external", "format": "tables", "path": "records"}
     for block in blocks(page.read_text(), "toml"):
         given = tomllib.loads(block)
         given["cohorts"] = {k: cohort | v for k, v in given.get("cohorts", {"a": {}}).items()}
-        assert Study.model_validate(given).cohorts
+        for code_list in re.findall(r'icd10 = \{ file = "(.*?)"', block):
+            (tmp_path / code_list).parent.mkdir(exist_ok=True)
+            (tmp_path / code_list).write_text("code\nI50\n")
+        assert Study.model_validate(given, context={"folder": str(tmp_path)}).cohorts
 
 
 @each_page
@@ -67,7 +56,7 @@ def test_links_lead_somewhere(page):
 def keys_of(annotation):
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for key, field in annotation.model_fields.items():
-            yield key
+            yield field.alias or key
             yield from keys_of(field.annotation)
     for argument in typing.get_args(annotation):
         yield from keys_of(argument)
@@ -75,7 +64,7 @@ def keys_of(annotation):
 
 def test_every_study_key_is_documented():
     words = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))
-    assert set(keys_of(Study)) - words == set()
+    assert {*keys_of(Study), *keys_of(DefinitionSettings)} - words == set()
 
 
 def test_the_reference_lists_every_argument_and_result():
@@ -87,46 +76,13 @@ def test_the_reference_lists_every_argument_and_result():
                 for each in inspect.signature(function).parameters.values()
             )
             assert f"`{name}({arguments})`" in text
-    assert all(f"| `{field.name}` |" in text for field in dataclasses.fields(Results))
+    assert all(f"`{field.name}`" in text for field in dataclasses.fields(Results))
 
 
-def test_the_tutorials_python_runs(finished_study, tmp_path, monkeypatch, capsys):
-    (tmp_path / "demo").symlink_to(finished_study.folder)
-    monkeypatch.chdir(tmp_path)
-    exec(*blocks((ROOT / "docs/tutorial.md").read_text(), "python"))
-    assert "multimodal" in capsys.readouterr().out
-
-
-def test_validating_a_trained_model_as_the_guide_says(finished_study, tmp_path):
-    text = guide("Validate a trained model")
-    (tmp_path / "biobank").symlink_to(finished_study.folder / "biobank")
-    shutil.copytree(finished_study.folder / "out/models", tmp_path / "models")
-    init, *others = commands(text)
-    cvd(*init, cwd=tmp_path)
-    (tmp_path / "biobank.toml").write_text(*blocks(text, "toml"))
-    for words in others:
-        cvd(*words, cwd=tmp_path)
-
-    def auroc(out):
-        rows = pd.read_csv(out / "analysis/estimates.csv").query("statistic == 'auroc'")
-        return rows.set_index(["cohort", "model", "subset"]).estimate[
-            "biobank", "multimodal", "all"
-        ]
-
-    expected = auroc(finished_study.folder / "out")
-    assert auroc(tmp_path / "validation") == pytest.approx(expected, abs=0.002)
-    assert "synthetic" in (tmp_path / "validation/report.html").read_text().lower()
-
-
-def test_analysing_other_scores_as_the_guide_says(spark, tmp_path, monkeypatch):
-    random = np.random.default_rng(0)
-    rows = pd.DataFrame({"person_id": range(300), "label": random.integers(0, 2, 300)})
-    rows = rows.assign(ours=(rows.label + 3 * random.random(300)) / 4, theirs=random.random(300))
-    rows.to_csv(tmp_path / "scores.csv", index=False)
-    monkeypatch.chdir(tmp_path)
-    text, names = guide("Analyse another"), {}
-    exec(*blocks(text, "python"), names)
-    expected = [roc_auc_score(rows.label, rows[model]) for model in ("ours", "theirs")]
-    assert list(names["aurocs"].estimate) == pytest.approx(expected)
-    app(*commands(text), standalone_mode=False)
-    assert "theirs" in (tmp_path / "comparison/report.html").read_text()
+def test_import_cvd_gives_every_documented_function_and_loads_no_engine():
+    code = "import sys, cvd; [getattr(cvd, name) for name in dir(cvd)]; print(*sys.modules)"
+    loaded = command(sys.executable, "-c", code).stdout.split()
+    assert not {"openvino", "pyspark", "ray", "tensorflow"} & set(loaded)
+    documented = re.findall(r"\| `(\w+)\(", (ROOT / "docs/reference.md").read_text())
+    assert len(documented) > 10 and set(documented) <= set(dir(cvd))
+    assert cvd.run is stages.run

@@ -51,8 +51,8 @@ def test_a_stored_model_loads_into_keras():
 
 def test_a_model_of_a_newer_format_is_refused(tmp_path):
     index = shutil.copytree(STORED / "multimodal", tmp_path / "model") / "model.json"
-    index.write_text(json.dumps(json.loads(index.read_text()) | {"format_version": 2}))
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade cvd"):
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"format_version": 3}))
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade cvd"):
         read_index(str(index.parent))
 
 

@@ -15,7 +15,9 @@ from tests.whole_study import assert_same_results, cvd
 
 def estimate(folder, **key):
     rows = pd.read_csv(folder / "out/analysis/estimates.csv").fillna({"term": ""})
-    for column, value in ({"cohort": "biobank", "subset": "all", "term": ""} | key).items():
+    for column, value in (
+        {"cohort": "biobank", "subset": "all", "term": "", "outcome": "cvd"} | key
+    ).items():
         rows = rows[rows[column] == value]
     assert len(rows) == 1
     return rows.iloc[0]
@@ -98,6 +100,14 @@ def test_a_stage_refuses_an_outdated_cohort(finished_study, stage):
         getattr(stages, stage)(changed)
 
 
+def test_a_model_is_not_evaluated_for_an_outcome_that_it_did_not_learn(finished_study, tmp_path):
+    study = finished_study.copy_to(tmp_path / "copy")
+    study.write_text(study.read_text() + '[definitions.cvd]\nicd10 = ["I50"]\nicd9 = ["428"]\n')
+    for stage in (stages.run, stages.score, stages.analyze):
+        with pytest.raises(InputError, match=r"(?s)definition of cvd changed.*cvd train"):
+            stage(study)
+
+
 def files_that_mention(person, out):
     def text(path):
         if path.suffix == ".parquet":
@@ -123,6 +133,8 @@ def test_a_copied_study_is_refreshed_after_a_withdrawal(finished_study, tmp_path
             withdrawals.write(f"{person}\n")
     models, earlier = modified(out / "models"), (out / "analysis/estimates.csv").read_bytes()
 
+    stages.cohort(study)
+    assert files_that_mention(trained, out) | files_that_mention(explained, out) == set()
     refresh = cvd("run", study)
 
     assert files_that_mention(trained, out) | files_that_mention(explained, out) == set()

@@ -63,12 +63,14 @@ def test_a_study_on_s3_and_real_clusters_equals_the_local_run(
             features = f"{folder}/out/work/features"
             score_while_a_node_dies(cluster, node, study, features, tmp_path / "score.log")
             cluster.submit("explain", study)
+            cluster.submit("embed", study)
             uploaded = cluster.temp.glob("session_latest/runtime_resources/working_dir_files/*/*")
             assert {path.suffix for path in uploaded if path.is_file()} <= {".py"}
         spark_submit("analyze", study)
         spark_submit("report", study)
     assert_same_results(study, finished_study.folder / "study.toml")
     assert storage.exists(f"{folder}/out/report.html")
+    assert storage.exists(f"{folder}/out/embeddings/biobank.parquet")
     assert storage.exists(f"{folder}/out/explanations.html")
 
 
