@@ -84,7 +84,8 @@ def test_check_passes_a_sound_study_and_lists_every_problem_of_another(capsys, t
     study = tmp_path / "study.toml"
     write_export(tmp_path, "tables", 200, images="empty")
     capsys.readouterr()
-    assert call(capsys, "check", study) == (0, "No problems found.\n")
+    status, message = call(capsys, "check", study)
+    assert status == 0 and "No problems found." in message and "cvd: ICD-10 I20-I25" in message
     (tmp_path / "photographs").rename(tmp_path / "elsewhere")
     assert "Set `images` to the folder" in call(capsys, "check", study)[1]
     (tmp_path / "withdrawals.csv").unlink()
