@@ -7,7 +7,6 @@ import pyarrow as pa
 from cvd_core import progress, tables
 from cvd_core.clinical.summary import definition_notes, describe_definitions
 from cvd_core.errors import InputError
-from cvd_core.inputs.manifests import read_manifest
 from cvd_core.outputs import freshness
 from cvd_core.outputs.model_folder import read_index
 from cvd_core.study import Study, load_study
@@ -58,18 +57,13 @@ def require_distinct_people(study: Study) -> None:
 
 def _people(study: Study, cohort: str) -> pa.Table | None:
     """None for a cohort that Spark has yet to build from its records."""
+    from spark_etl.cohort.listing import list_photographs
+
     settings, location = study.cohorts[cohort], study.layout.cohort(cohort)
     if tables.is_current(location, freshness.cohort_provenance(study, cohort)):
         return tables.read_table(location, ["person_id", "sex", "age", "photo_date"])
-    if settings.format != "manifest":
-        return None
-    return read_manifest(
-        settings.path,
-        settings.image_folder,
-        columns=settings.columns,
-        event_codes=settings.event_codes,
-        outcomes=study.outcomes,
-    )
+    is_manifest = settings.format == "manifest"
+    return list_photographs(study, cohort, None, []).photographs if is_manifest else None
 
 
 def require_sound(study: Study | str | os.PathLike[str]) -> None:
