@@ -18,6 +18,13 @@ def _no_identifier(columns: list[str]) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
+def _no_outcome(columns: list[str]) -> list[str]:
+    for column in columns:
+        if column.lower() in ("label", "time_years", "event"):
+            raise ValueError(f"'{column}' is the outcome, so it cannot be a covariate")
+    return columns
+
+
 def _shares(thresholds: list[float]) -> list[float]:
     if not all(0 < threshold < 1 for threshold in thresholds):
         raise ValueError("a risk lies between 0 and 1: write 7.5% as 0.075")
@@ -49,7 +56,7 @@ class AnalysisSettings(Section):
     subgroups: Columns = Field(
         [], description="Columns to analyse by, besides sex, age band and ethnicity."
     )
-    adjust_for: Columns = Field(
+    adjust_for: Annotated[Columns, AfterValidator(_no_outcome)] = Field(
         [], description="Columns to adjust for, besides the seven risk factors."
     )
     age_bands: Annotated[list[Annotated[int, Field(gt=0)]], Ascending] = Field(

@@ -1,16 +1,10 @@
-"""Simulated people, and the analysis of a table without Spark."""
+"""Simulated people, and the analysis of a table of their scores."""
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from cvd_core.results import TABLES
-from cvd_core.settings.analysis import AnalysisSettings
-from spark_etl.analysis.plan import compute_here
-from spark_etl.analysis.sample import Options
-from spark_etl.analysis.scores_file import read_scores
-
-OPTIONS = Options(seed=0, resamples=1000, years=(1, 2, 4, 5, 10), landmark_years=2)
+from spark_etl.analysis.stage import analyze_scores
 
 
 def simulate(people, seed=0, *, log_odds=-1.5, years_to_event=15, years_to_death=40):
@@ -49,31 +43,18 @@ def two_eyes(people, seed=0):
     return rows.assign(a=rows["a"].clip(0.01, 0.99).round(2)).round({"time_years": 1})
 
 
-def as_frames(records):
-    return {
-        table: pd.DataFrame(records[table], columns=schema.names)
-        for table, schema in TABLES.items()
-    }
-
-
-def compute(samples, options=OPTIONS):
-    return compute_here(samples, options)
-
-
-def read(path, models, control_fraction=None, **settings):
-    return read_scores(str(path), models, AnalysisSettings(**settings), control_fraction)
-
-
 def saved(rows, folder):
     rows.to_csv(folder / "scores.csv", index=False)
     return folder / "scores.csv"
 
 
-def analyse(rows, folder, models=("a",), **settings):
-    return as_frames(compute([read(saved(rows, folder), models, **settings)]))
+def analyse(rows, folder, models=("a",), **options):
+    """The results of a DataFrame, which is saved as a CSV file first, or of a file."""
+    path = saved(rows, folder) if isinstance(rows, pd.DataFrame) else rows
+    return analyze_scores(str(path), models, str(folder / "out"), **{"resamples": 100} | options)
 
 
-def figure(estimates, statistic, term="", model="a", subset="all", **others):
+def one(estimates, statistic, term="", model="a", subset="all", **others):
     wanted = {"statistic": statistic, "term": term, "model": model, "subset": subset} | others
     found = estimates[(estimates[list(wanted)] == pd.Series(wanted)).all(axis=1)]
     assert len(found) == 1, f"{len(found)} rows for {wanted}"

@@ -1,7 +1,7 @@
-"""Three real cohorts, whose figures were computed by R's survival, pROC and sandwich."""
+"""Three real cohorts, whose estimates were computed by R's survival, pROC and sandwich."""
 
 import json
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,35 +9,39 @@ import pytest
 
 from spark_etl.analysis.statistics.concordance import concordance
 from spark_etl.analysis.statistics.survival import Timeline
-from tests.analysis.samples import as_frames, compute, figure, read
+from tests.analysis.samples import analyse, one
 
 COHORTS = ("nafld_cvd", "retinopathy_two_eyes", "mgus_ties_zero_cell")
 SCORES = ("score_a", "score_b")
 CLOSED_FORM, FITTED = 1e-9, 1e-6
 
 
-@cache
-def analysed(folder):
-    expected = json.loads((folder / "expected.json").read_text())
-    return as_frames(compute([read(folder / "scores.csv", SCORES)])), expected
+@pytest.fixture(scope="module", params=COHORTS)
+def folder(request, reference_data):
+    return reference_data / "stats" / request.param
+
+
+@pytest.fixture(scope="module")
+def results(folder, tmp_path_factory):
+    return analyse(folder / "scores.csv", tmp_path_factory.mktemp("r"), SCORES, resamples=1000)
 
 
 class Case:
-    def __init__(self, folder, model):
+    def __init__(self, folder, results, model):
         self.folder, self.model = folder, model
-        self.tables, self.everything = analysed(folder)
+        self.results, self.everything = results, json.loads((folder / "expected.json").read_text())
         self.r = self.everything[model]
         counts = self.everything["counts"]
         self.clustered = counts["persons"] < counts["rows"]
         self.naive = "_naive" if self.clustered else ""
-        self.figure = partial(figure, self.rows("estimates"), model=model)
+        self.one = partial(one, self.rows("estimates"), model=model)
 
     def rows(self, table):
-        rows = self.tables[table]
+        rows = getattr(self.results, table)
         return rows[(rows["model"] == self.model) & (rows["subset"] == "all")]
 
     def check(self, statistic, term="", *, within=CLOSED_FORM, **expected):
-        ours = self.figure(statistic, term)
+        ours = self.one(statistic, term)
         for column, value in expected.items():
             if value is None:
                 assert pd.isna(ours[column]), (statistic, term, column)
@@ -53,10 +57,9 @@ class Case:
         self.check(statistic, term, within=within, p_value=r["p"], se=r["se_log"], **limits)
 
 
-@pytest.fixture(params=[(c, s) for c in COHORTS for s in SCORES], ids="-".join)
-def case(request, reference_data):
-    cohort, model = request.param
-    return Case(reference_data / "stats" / cohort, model)
+@pytest.fixture(params=SCORES)
+def case(request, folder, results):
+    return Case(folder, results, request.param)
 
 
 def interval(r):
@@ -70,7 +73,7 @@ def test_auroc(case):
     case.check("auroc", estimate=r["auroc"]["value"], n=case.everything["counts"]["labelled_rows"])
     for limit, value in interval(r["auroc_bootstrap"]).items():
         close = pytest.approx(value, abs=r["auroc_bootstrap"]["tolerance"])
-        assert case.figure("auroc")[limit] == close
+        assert case.one("auroc")[limit] == close
 
 
 def test_paired_delong(case):
@@ -103,7 +106,7 @@ def test_deciles(case):
         case.check_ratio(
             "decile_or" + case.naive, term, r["or_wald"] or r["or_haldane"], CLOSED_FORM
         )
-        assert ("Haldane" in case.figure("decile_or", term)["note"]) == (r["or_wald"] is None)
+        assert ("Haldane" in case.one("decile_or", term)["note"]) == (r["or_wald"] is None)
         if case.clustered:
             case.check_ratio("decile_or", term, r.get("or_wald_robust") or r["or_haldane"], FITTED)
 
@@ -126,10 +129,10 @@ def test_survival_and_incidence(case, grouping):
         curve = case.rows("survival").query("group == @name").set_index("years")
         for at in r.get("at", []):
             term = f"{name}@{at['time']}"
-            case.check("survival", term, estimate=at["survival"], **interval(at))
+            case.check("survival" + case.naive, term, estimate=at["survival"], **interval(at))
             case.check("cumulative_incidence", term, estimate=at["cif_event"])
             if at["cif_event"]:
-                case.check("cumulative_incidence", term, se=at["cif_event_se"])
+                case.check("cumulative_incidence" + case.naive, term, se=at["cif_event_se"])
             case.check("competing_incidence", term, estimate=at["cif_competing"])
             assert curve.loc[at["time"], "at_risk"] == at["n_risk"]
 
@@ -141,7 +144,9 @@ def test_logrank_and_cox(case, grouping):
         case.check("logrank", grouping, estimate=None)
         case.check("hr", list(r["groups"])[-1], estimate=None)
         return
-    case.check("logrank", grouping, estimate=r["logrank"]["chisq"], p_value=r["logrank"]["p"])
+    case.check(
+        "logrank" + case.naive, grouping, estimate=r["logrank"]["chisq"], p_value=r["logrank"]["p"]
+    )
     for suffix, cox in (("", r["cox_crude"]), ("_adjusted", r["cox_adjusted"])):
         terms = cox["terms"].keys() & r["groups"].keys()
         for term in terms:
@@ -151,16 +156,17 @@ def test_logrank_and_cox(case, grouping):
                 case.check_ratio(f"hr{suffix}", term, cox["terms"][term]["hr_robust"], FITTED)
         for ours, theirs in ({term: term for term in terms} | {grouping: "GLOBAL"}).items():
             expected = {"estimate": cox["zph"][theirs]["chisq"], "p_value": cox["zph"][theirs]["p"]}
-            case.check(f"proportional_hazards{suffix}", ours, within=FITTED, **expected)
+            case.check(f"proportional_hazards{suffix}{case.naive}", ours, within=FITTED, **expected)
 
 
-def test_robust_errors_allow_for_ties_even_with_one_row_a_person(case):
-    sample = read(case.folder / "scores.csv", [case.model])
-    sample.clustered = True
-    estimates = as_frames(compute([sample]))["estimates"]
-    r = case.r["follow_up"]["risk_groups"]["cox_adjusted"]["terms"]["high"]["hr_robust"]
-    ours = figure(estimates, "hr_adjusted", "high", case.model)
-    assert ours["se"] == pytest.approx(r["se_log"], rel=FITTED)
+def test_robust_errors_allow_for_ties_even_with_one_row_a_person(folder, tmp_path):
+    # Two rows of one person who is not at risk make every estimate a clustered one.
+    twice = pd.DataFrame({"person_id": "twice", "label": 1, "score_a": [0.5, 0.5]})
+    rows = pd.concat([pd.read_csv(folder / "scores.csv"), twice]).drop(columns="image_id")
+    ours = one(analyse(rows, tmp_path, "score_a").estimates, "hr_adjusted", "high", "score_a")
+    r = json.loads((folder / "expected.json").read_text())["score_a"]["follow_up"]["risk_groups"]
+    expected = r["cox_adjusted"]["terms"]["high"]["hr_robust"]["se_log"]
+    assert ours["se"] == pytest.approx(expected, rel=FITTED)
 
 
 def test_harrell_c(case):
@@ -172,3 +178,36 @@ def test_harrell_c(case):
     pairs = concordance(rows[case.model].to_numpy(), timeline)
     for kind in ("concordant", "discordant", "tied_score"):
         assert getattr(pairs, kind) == r[kind]
+
+
+def test_every_estimate_at_the_horizon(folder, tmp_path):
+    r = json.loads((folder / "horizon.json").read_text())
+    options = {"horizon": r["horizon"], "risk_thresholds": r["thresholds"], "baseline": "risk_b"}
+    estimates = analyse(folder / "risks.csv", tmp_path, "risk_a", **options).estimates
+    names = set(estimates["statistic"])
+    for row in r["rows"]:
+        # R took every row for independent.
+        statistic = next(
+            name for name in (row["statistic"] + "_naive", row["statistic"]) if name in names
+        )
+        ours = one(estimates, statistic, row["term"], row["model"])
+        is_fitted = "slope" in statistic or "added" in statistic
+        for column in row.keys() - {"model", "statistic", "term"}:
+            within = 1e-8 if column == "estimate" and not is_fitted else 1e-6
+            close = pytest.approx(row[column], rel=within, abs=0 if column == "p_value" else 1e-12)
+            assert ours[column] == close, (row, column)
+
+
+def test_a_published_validation_is_reproduced(reference_data, tmp_path):
+    """Van Geloven et al., BMJ 2022;377:e069249, as its repository prints them."""
+    risks = reference_data / "stats" / "published" / "risks.csv"
+    estimates = analyse(risks, tmp_path, "risk_a", horizon=5).estimates
+    for statistic, printed in {
+        "observed_over_expected_at_horizon": [0.81, 0.67, 0.97],
+        "auc_at_horizon": [0.71, 0.66, 0.77],
+        "brier_at_horizon": [0.09, 0.07, 0.10],
+        "ipa_at_horizon": [0.06],
+    }.items():
+        ours = one(estimates, statistic, model="risk_a")[["estimate", "ci_low", "ci_high"]]
+        assert [round(value, 2) for value in ours.dropna()] == printed
+    assert round(one(estimates, "net_benefit_at_horizon", "0.2", "risk_a")["estimate"], 3) == 0.014

@@ -121,7 +121,7 @@ def _net_benefit(builder: ResultBuilder, at: AtHorizon, threshold: float) -> Non
     basis = Basis(at.rows, len(at.rows), at.basis.events, _fewest_either_side(at, threshold))
     builder.add(
         "net_benefit_at_horizon",
-        f"{threshold:g}",
+        str(threshold),
         basis,
         lambda: net_benefit(at.rows.score, at.for_risks(builder.score), threshold),
     )

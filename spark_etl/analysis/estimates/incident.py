@@ -118,7 +118,7 @@ def _pce_categories(builder: ResultBuilder) -> Grouping | None:
 def _compare_groups(builder: ResultBuilder, grouping: Grouping) -> None:
     rows = grouping.rows
     test = partial(logrank, rows.timeline, grouping.group)
-    builder.add("logrank", grouping.name, grouping.basis(), test, clustered=False)
+    builder.add_twins("logrank", grouping.name, grouping.basis(), test)
     adjustments = {"": Adjustment.none(rows), "_adjusted": Adjustment.of(rows, AGE_AND_SEX)}
     for suffix, adjustment in adjustments.items():
         if adjustment:
@@ -166,15 +166,16 @@ def _proportional_hazards(
     adjustment: Adjustment,
     cox: Callable[[], CoxModel],
 ) -> None:
-    tests = once(lambda: cox().proportional_hazards())
+    naive = clustered = once(lambda: cox().proportional_hazards())
+    if builder.sample.clustered:
+        clustered = once(lambda: cox().proportional_hazards(grouping.rows.person))
     basis = adjustment.describe(grouping.basis(), lambda: cox().fit)
 
-    def test(term: str) -> Estimate:
-        each, overall = tests()
+    def test(term: str, person: np.ndarray | None) -> Estimate:
+        each, overall = naive() if person is None else clustered()
         if term != grouping.name and term not in each:
             raise UndefinedError("the group is empty")
         return each.get(term, overall)
 
     for term in (*grouping.levels[1:], grouping.name):
-        statistic = f"proportional_hazards{suffix}"
-        builder.add(statistic, term, basis, partial(test, term), clustered=False)
+        builder.add_twins(f"proportional_hazards{suffix}", term, basis, partial(test, term))
