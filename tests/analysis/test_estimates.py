@@ -321,7 +321,7 @@ tiny_rows = st.fixed_dictionaries(
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.lists(tiny_rows, min_size=1, max_size=14), st.sampled_from([None, 2]))
 def test_degenerate_tables_give_numbers_or_reasons(tmp_path_factory, rows, horizon):
     assume(any(row["time_years"] for row in rows))

@@ -44,7 +44,7 @@ def anonymous(rows):
 
 def test_common_identifiers_are_refused_until_the_study_says_whose_they_are(tmp_path):
     cohorts = {"clinic": anonymous(CLINIC), "other": anonymous(again(CLINIC, "other"))}
-    with pytest.raises(InputError, match="'clinic' and 'other' .* shared_ids = true"):
+    with pytest.raises(InputError, match=r"'clinic' and 'other' .* shared_ids = true"):
         analyze_study(write_study(tmp_path, cohorts, IMAGE))
     same = analyze_study(write_study(tmp_path, cohorts, IMAGE + "shared_ids = true"))
     assert analysed(same) == {"internal": HELD_OUT, "external": HELD_OUT}
@@ -124,7 +124,7 @@ def test_overlap_with_a_brought_model_is_unchecked_where_its_cohort_is_unknown(
         for name, rows in trained_on
     ]
     publish_model(
-        tmp_path / "theirs", index_of(study, study.model_specs["image"], trained_on=learnt)
+        tmp_path / "theirs", index_of(study, study.model_specs["image"], trained_on=tuple(learnt))
     )
     assert analyze_study(study).facts.models["theirs"].unchecked_overlap == expected
     assert ("trained elsewhere" in capsys.readouterr().err) == bool(expected)

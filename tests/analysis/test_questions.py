@@ -74,7 +74,7 @@ def test_added_value_is_over_the_twin_the_regression_and_the_established_scores(
     for statistic in ("harrell_c_added_corrected", "auc_at_horizon_difference", "nri"):
         found = estimates.query("model == 'retina' and outcome == 'cvd' and subset == 'all'")
         assert set(facts.comparators) <= set(
-            found.query("statistic == @statistic").dropna(subset="estimate")["term"]
+            found[found["statistic"] == statistic].dropna(subset="estimate")["term"]
         )
     assert one(estimates, "harrell_c_added", "retina_twin", "retina", outcome="cvd")["ci_low"] > 0
     assert not {"nri", "harrell_c_added"} & statistics(estimates, "retina_twin")

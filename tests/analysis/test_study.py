@@ -168,7 +168,10 @@ def photographs(*rows):
         photo_date=[date(year, 1, 1) for year in rows["year"]],
         image_id=rows.index.astype(str),
         split="external",
-        b=0.5, age=np.nan, content_hash=None, sharpness=np.nan,
+        b=0.5,
+        age=np.nan,
+        content_hash=None,
+        sharpness=np.nan,
     )
 
 

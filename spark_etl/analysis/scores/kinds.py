@@ -19,7 +19,7 @@ def kind_of(values: np.ndarray, where: str, *, has_horizon: bool, only_ranks: bo
     if len(codes):
         raise InputError(
             f"{where}, data row {np.isin(values, codes).argmax() + 1}: this looks like a code for "
-            "a missing value, such as -999, since it lies far outside the other scores. Leave "
+            "a missing value, since it lies far outside the other scores. Leave "
             "such cells empty"
         )
     if only_ranks:

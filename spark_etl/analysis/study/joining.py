@@ -42,8 +42,7 @@ def read_scores(location: str) -> pa.Table:
     with tables.open_published(location) as parquet:
         scores = parquet.read([name for name in _READ if name in parquet.schema_arrow.names])
     for name in set(_READ) - set(scores.column_names):
-        kind = pa.string() if name == "content_hash" else pa.float64()
-        scores = scores.append_column(name, pa.nulls(len(scores), kind))
+        scores = scores.append_column(name, pa.nulls(len(scores)))
     return scores
 
 
@@ -61,7 +60,7 @@ def join_scores(name: str, rows: pa.Table, scores: pa.Table, models: StudyModels
         name,
         rows,
         of_models,
-        read["content_hash"],
+        read["content_hash"].cast(pa.string()),
         numbers(read["sharpness"]),
         pc.is_in(rows["image_id"], ungradable["image_id"]).to_numpy(),
         folds={},
