@@ -1,67 +1,27 @@
 """What a report is made of: sections of paragraphs, tables and figures."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
 
-from cvd_app.report.disclosure import HIDDEN
+from cvd_app.report.cells import Cell
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
 
 
 @dataclass(frozen=True)
-class Cell:
-    """A number as the page shows it, and as a CSV file holds it (by column suffix)."""
-
-    text: str
-    values: dict[str, object]
-    reason: str = ""
-
-
-def absent(reason: str) -> Cell:
-    return Cell("–", {}, reason)
-
-
-def count(rounded: int) -> Cell:
-    return Cell(f"{rounded:,}" if rounded else HIDDEN, {"": int(rounded) or HIDDEN})
-
-
-def difference(of_rounded: int) -> Cell:
-    """A difference of 0 or 5 between two rounded counts stands for any true one below 10."""
-    return count(of_rounded) if of_rounded > 5 else Cell("<10", {"": "<10"})
-
-
-def decimal(value: float, digits: int) -> str:
-    if abs(value) >= 1e5:
-        return f"{value:.1e}".replace("-", "−") if math.isfinite(value) else "∞"
-    return f"{value:z.{digits}f}".replace("-", "−")
-
-
-def interval(value: float, low: float = math.nan, high: float = math.nan, digits: int = 2) -> Cell:
-    text, values = decimal(value, digits), {"": value}
-    if not (math.isnan(low) or math.isnan(high)):
-        text += f" ({decimal(low, digits)} to {decimal(high, digits)})"
-        values |= {" low": low, " high": high}
-    # Further digits would tell more about the counts behind a figure than the page does.
-    return Cell(text, {suffix: round(number, digits) for suffix, number in values.items()})
-
-
-def p_value(p: float) -> Cell:
-    if math.isnan(p):
-        return Cell("", {})
-    return Cell("<0.001" if p < 0.001 else f"{p:.3f}", {"": float(f"{p:.3g}")})
-
-
-@dataclass(frozen=True)
 class Paragraph:
     text: str
     heading: str = ""
+    role: Literal["text", "note", "heading"] = "text"
     kind = "paragraph"
+
+    def __bool__(self) -> bool:
+        return bool(self.text) or self.role == "heading"
 
 
 @dataclass(frozen=True)
@@ -70,13 +30,8 @@ class Items:
     heading: str = ""
     kind = "items"
 
-
-@dataclass(frozen=True)
-class Gap:
-    """Says why a part of the report has nothing to show."""
-
-    text: str
-    kind = "gap"
+    def __bool__(self) -> bool:
+        return bool(self.items)
 
 
 @dataclass(frozen=True)
@@ -84,8 +39,12 @@ class Figure:
     name: str
     title: str
     caption: str
-    draw: Callable[[], "Canvas"]
+    draw: Callable[[], "Canvas"] | None
+    """None if there is nothing to draw."""
     kind = "figure"
+
+    def __bool__(self) -> bool:
+        return self.draw is not None
 
 
 @dataclass(frozen=True)
@@ -103,24 +62,30 @@ class Table:
     note: str = ""
     folded: bool = False
     """Supplementary tables start closed on screen."""
-    in_paper: int | None = None
-    """The number of the paper's table that this one answers to, which it keeps."""
     kind = "table"
 
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
     @property
-    def numeric(self) -> list[bool]:
+    def on_page(self) -> dict[int, bool]:
+        """Whether each column is numeric, by position. Blank ones are only in the CSV file."""
         columns = zip(*(row.cells for row in self.rows), strict=True)
-        return [any(isinstance(cell, Cell) for cell in column) for column in columns]
+        return {
+            position: any(isinstance(cell, Cell) for cell in column)
+            for position, column in enumerate(columns)
+            if any(cell.text if isinstance(cell, Cell) else cell for cell in column)
+        }
 
     @property
     def footnotes(self) -> dict[str, str]:
-        """The mark of each reason that a cell gives."""
+        """The mark of each note that a cell has."""
         cells = (cell for row in self.rows for cell in row.cells if isinstance(cell, Cell))
-        reasons = dict.fromkeys(cell.reason for cell in cells if cell.reason)
-        return {why: _mark(i) for i, why in enumerate(reasons)}
+        notes = dict.fromkeys(cell.note for cell in cells if cell.note)
+        return {note: ascii_lowercase[i % 26] * (i // 26 + 1) for i, note in enumerate(notes)}
 
     def to_frame(self) -> pd.DataFrame:
-        """The table for a CSV file, with interval limits and reasons in columns of their own."""
+        """The table for a CSV file, with interval limits and notes in columns of their own."""
         columns: dict[str, list[object]] = {}
         if any(row.group for row in self.rows):
             columns["Part"] = [row.group for row in self.rows]
@@ -135,37 +100,41 @@ class Table:
 def _record(cell: str | Cell) -> dict[str, object]:
     if isinstance(cell, str):
         return {"": cell}
-    return cell.values | ({" note": cell.reason} if cell.reason else {})
+    return cell.values | ({" note": cell.note} if cell.note else {})
 
 
-Block = Paragraph | Items | Gap | Figure | Table
+Block = Paragraph | Items | Figure | Table
 
 
-@dataclass(frozen=True)
 class Section:
-    title: str
-    blocks: Sequence[Block]
+    """Leaves out the blocks that are empty, and is itself empty, or false, without any."""
 
-    @property
-    def anchor(self) -> str:
-        return self.title.lower().replace(" ", "-")
+    def __init__(self, title: str, blocks: Iterable[Block], anchor: str = "") -> None:
+        self.title = title
+        self.blocks = [block for block in blocks if block]
+        self.anchor = anchor or title.lower().replace(" ", "-")
 
-
-def number_blocks(blocks: Sequence[Figure | Table]) -> dict[tuple[str, str], str]:
-    """By kind and name: 1a, 1b, 2 for the paper's tables, then 4, 5, and S1 for supplementary."""
-    figures = [block for block in blocks if isinstance(block, Figure)]
-    tables = [block for block in blocks if isinstance(block, Table)]
-    kept = sorted({table.in_paper for table in tables if table.in_paper})
-    others = [table for table in tables if not table.in_paper]
-    numbered: list[tuple[Figure | Table, object]] = [(f, n) for n, f in enumerate(figures, 1)]
-    for number in kept:
-        parts = [table for table in tables if table.in_paper == number]
-        numbered += [(t, f"{number}{_mark(i) * (len(parts) > 1)}") for i, t in enumerate(parts)]
-    main = (table for table in others if not table.folded)
-    numbered += [(table, n) for n, table in enumerate(main, max(kept, default=0) + 1)]
-    numbered += [(t, f"S{n}") for n, t in enumerate((t for t in others if t.folded), 1)]
-    return {(block.kind, block.name): str(number) for block, number in numbered}
+    def __bool__(self) -> bool:
+        return bool(self.blocks)
 
 
-def _mark(index: int) -> str:
-    return ascii_lowercase[index % 26] * (index // 26 + 1)
+def prose(sentences: Iterable[str], heading: str = "") -> Paragraph:
+    return Paragraph(" ".join(filter(None, sentences)), heading)
+
+
+def saved_blocks(sections: Iterable[Section]) -> list[Figure | Table]:
+    """The blocks that are also files of their own."""
+    return [b for section in sections for b in section.blocks if isinstance(b, Figure | Table)]
+
+
+def labels(sections: Iterable[Section]) -> dict[tuple[str, str], str]:
+    """What each block is called, by kind and name: "Figure 1", "Table 1" or "Table S1"."""
+    series: dict[str, list[Figure | Table]] = {"Figure ": [], "Table ": [], "Table S": []}
+    for block in saved_blocks(sections):
+        prefix = "Figure " if isinstance(block, Figure) else "Table " + "S" * block.folded
+        series[prefix].append(block)
+    return {
+        (block.kind, block.name): f"{prefix}{number}"
+        for prefix, blocks in series.items()
+        for number, block in enumerate(blocks, 1)
+    }

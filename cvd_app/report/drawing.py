@@ -1,4 +1,4 @@
-"""The look of every figure, and its two file formats.
+"""The look of every figure, and its file formats.
 
 Layouts are fixed in inches, because matplotlib's layout engines draw each figure several times.
 """
@@ -41,19 +41,26 @@ _STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.4,
     "lines.markersize": 4,
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
     "text.parse_math": False,  # Users' names may hold dollar signs.
+}
+# Without dates or versions, so that the same results give the same bytes.
+FORMATS: dict[str, dict[str, Any]] = {
+    "svg": {"metadata": dict.fromkeys(("Creator", "Date", "Format", "Type"))},
+    "png": {"metadata": {"Software": None}, "dpi": 300, "pil_kwargs": {"compress_level": 1}},
+    "pdf": {"metadata": dict.fromkeys(("Creator", "Producer", "CreationDate"))},
 }
 
 
 @dataclass(frozen=True)
 class Picture:
-    svg: bytes
-    png: bytes
+    files: dict[str, bytes]
+    """By extension."""
 
     @property
     def inline(self) -> str:
         """The SVG for use inside a page, where ids must not repeat."""
-        text = self.svg.decode()
+        text = self.files["svg"].decode()
         return re.sub(r'<g id="[^"]*"', "<g", text[text.index("<svg") :])
 
 
@@ -129,24 +136,18 @@ def log_axis(axis: Any, low: float, high: float) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def render(name: str, draw: Callable[[], Canvas], *, synthetic: bool) -> Picture:
-    svg, png = io.BytesIO(), io.BytesIO()
+def render(name: str, draw: Callable[[], Canvas], stamp: str) -> Picture:
+    """The figure in each format, with `stamp` in its corner, since it may travel alone."""
+    files = {}
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": name})
         # The SVG keeps such letters as text, for the browser's fonts to draw.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure = draw()
-        if synthetic:
-            corner = (0.99, 0.05 / figure.get_figheight())
-            figure.text(*corner, "Synthetic data", ha="right", color="#8a4b00", weight="bold")
-        nothing = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(svg, format="svg", metadata=nothing)
-        figure.savefig(
-            png,
-            format="png",
-            dpi=300,
-            metadata={"Software": None},
-            pil_kwargs={"compress_level": 1},
-        )
-    return Picture(svg.getvalue(), png.getvalue())
+        corner = (0.99, 0.05 / figure.get_figheight())
+        figure.text(*corner, stamp, ha="right", color="#8a4b00", weight="bold")
+        for extension, options in FORMATS.items():
+            figure.savefig(file := io.BytesIO(), format=extension, **options)
+            files[extension] = file.getvalue()
+    return Picture(files)

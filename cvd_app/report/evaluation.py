@@ -1,72 +1,91 @@
-"""The protected results of one cohort and split, arranged for looking up."""
+"""The results of one cohort, split and outcome, as they may be shown, arranged for looking up."""
 
 import math
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pandas as pd
 
-from cvd_app.report import blocks, names
-from cvd_app.report.blocks import Cell
-from cvd_app.report.ratios import percentage
-from cvd_core.catalogue import MODELS
+from cvd_app.report import cells, names
+from cvd_app.report.cells import Cell
+from cvd_app.report.disclosure.estimates import COLUMNS
+from cvd_app.report.disclosure.tables import Disclosure, Tables
 from cvd_core.results import ALL, CONFIDENT
-
-# Chosen beforehand, so that the model which leads the report is not the one that happened to win.
-_PROMINENCE = (
-    "multimodal",
-    "multimodal_all",
-    "noninvasive_all",
-    None,
-    "image",
-    "ensemble",
-    "clinical",
-    "clinical_all",
-    "logistic",
-)
-_WITHOUT_PHOTOGRAPH = ("clinical", "clinical_all", "logistic")
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """False if it has no value. The fields are in the order of `disclosure.estimates.COLUMNS`."""
+
     value: float = math.nan
     low: float = math.nan
     high: float = math.nan
     p: float = math.nan
-    n: int = 0
-    events: int = 0
-    method: str = ""
-    note: str = "not computed"
+    q: float = math.nan
+    n: float = math.nan
+    events: float = math.nan
+    note: str = ""
+    reason: str = ""
+    adjusted_for: str = ""
+    digits: int = 2
 
     def __bool__(self) -> bool:
         return not math.isnan(self.value)
 
     @property
-    def covariates(self) -> list[str]:
-        """The columns that the fit really kept."""
-        found = re.search(r"adjusted for (.*?)(, against |;|$)", self.method)
-        return found[1].split(", ") if found else []
+    def applies(self) -> bool:
+        """Whether it has a value, or a reason for having none."""
+        return bool(self) or bool(self.note)
 
-    def cell(self, digits: int = 2) -> Cell:
+    @property
+    def covariates(self) -> list[str]:
+        """The columns that the fit kept, as they read inside a sentence."""
+        kept = filter(None, self.adjusted_for.split(";"))
+        return [names.variable("sex" if name == "male" else name) for name in kept]
+
+    def side(self, null: float) -> int:
+        """1 if the interval lies above `null`, -1 if below, and 0 if it does neither."""
+        return int(self.low > null) - int(self.high < null)
+
+    def cell(self) -> Cell:
         if not self:
-            return blocks.absent(self.note)
-        shown = blocks.interval(self.value, self.low, self.high, digits)
-        return Cell(shown.text, shown.values, self.note)
+            return self._empty()
+        return replace(cells.interval(self.value, self.low, self.high, self.digits), note=self.note)
 
     def p_cell(self) -> Cell:
-        return blocks.p_value(self.p) if self else blocks.absent(self.note)
+        return cells.p_value(self.p) if self else self._empty()
+
+    def count_cell(self, of: str = "n") -> Cell:
+        is_counted = self.applies and self.reason in ("", "sparse_data")
+        return cells.count(getattr(self, of)) if is_counted else Cell("", {})
+
+    def stated(self, unit: str = "") -> str:
+        """As it reads inside a sentence."""
+        value, bracket, limits = self.cell().text.partition(" (")
+        return f"{value} {unit}".strip() + (f" (95% CI {limits}" if bracket else "")
+
+    def _empty(self) -> Cell:
+        return cells.absent(self.note) if self.note else Cell("", {})
 
 
-@dataclass(frozen=True)
+REFERENCE = Estimate(1.0)
+
+
+def ratio_cell(ratio: Estimate) -> Cell:
+    return Cell("1 (reference)", {"": 1}) if ratio is REFERENCE else ratio.cell()
+
+
+@dataclass(frozen=True, eq=False)
 class Evaluation:
     cohort: str
     split: str
-    tables: Mapping[str, pd.DataFrame]
+    outcome: str
+    tables: Tables
+    disclosure: Disclosure
+    unit: str
+    """What a row is, in the plural."""
     clustered: bool
-    in_study: bool
-    """Otherwise models are the user's own columns, whatever they are called."""
 
     @property
     def title(self) -> str:
@@ -74,97 +93,73 @@ class Evaluation:
 
     @property
     def group(self) -> str:
-        """The heading of this evaluation's rows in a table."""
-        return self.title if self.in_study else ""
+        """The heading of this evaluation's rows in a table. A table of scores needs none."""
+        return self.title if self.split in names.SPLITS else ""
 
     def file_name(self, stem: str) -> str:
-        return f"{stem}-{self.cohort}-{self.split}" if self.in_study else stem
+        return f"{stem}-{self.cohort}-{self.split}" if self.group else stem
 
     def captioned(self, title: str) -> str:
-        return f"{title}: {self.title}" if self.in_study else title
+        return f"{title}: {self.group}" if self.group else title
 
     @cached_property
     def _estimates(self) -> dict[tuple[str, ...], Estimate]:
-        columns = "model subset statistic term estimate ci_low ci_high p_value n events method note"
-        rows = self.tables["estimates"][columns.split()].itertuples(index=False, name=None)
-        return {row[:4]: Estimate(*row[4:]) for row in rows}
+        table = self.tables["estimates"][["model", "subset", "statistic", "term", *COLUMNS]]
+        return {row[:4]: Estimate(*row[4:]) for row in table.itertuples(index=False, name=None)}
 
     def estimate(self, model: str, statistic: str, term: str = "", subset: str = ALL) -> Estimate:
         return self._estimates.get((model, subset, statistic, term), Estimate())
 
-    def has(self, model: str, statistic: str, term: str = "", subset: str = ALL) -> bool:
-        """Whether the analysis tried to compute this."""
-        return (model, subset, statistic, term) in self._estimates
-
     def terms(self, model: str, statistic: str) -> list[str]:
         return [key[3] for key in self._estimates if key[:3] == (model, ALL, statistic)]
 
+    def having(self, statistic: str, models: Iterable[str], term: str = "") -> list[str]:
+        """Those of `models` that have a value of this statistic."""
+        return [model for model in models if self.estimate(model, statistic, term)]
+
+    def listing(self, statistic: str, models: Iterable[str], term: str = "") -> list[str]:
+        """Those to which it applies, for a table's rows; none if not one of them has a value."""
+        rows = [model for model in models if self.estimate(model, statistic, term).applies]
+        return rows if self.having(statistic, rows, term) else []
+
     @cached_property
     def _parts(self) -> dict[str, dict[tuple, pd.DataFrame]]:
-        keyed = {name: table for name, table in self.tables.items() if name != "estimates"}
-        return {
-            name: dict(iter(table.groupby(["model", "subset"], sort=False)))
-            for name, table in keyed.items()
-        }
+        return {}
 
     def rows(self, table: str, model: str, subset: str = ALL, **equal: str) -> pd.DataFrame:
+        if table not in self._parts:
+            self._parts[table] = dict(iter(self.tables[table].groupby(["model", "subset"])))
         rows = self._parts[table].get((model, subset), self.tables[table].iloc[:0])
         for column, value in equal.items():
             rows = rows[rows[column] == value]
         return rows
+
+    def survival(self, model: str, subset: str, grouping: str, group: str) -> pd.DataFrame:
+        rows = self.rows("survival", model, subset, grouping=grouping, group=group)
+        return self.disclosure.survival_curve(rows)
 
     @cached_property
     def subsets(self) -> list[str]:
         return list(dict.fromkeys(key[1] for key in self._estimates))
 
     @cached_property
-    def all_models(self) -> list[str]:
-        return list(dict.fromkeys(key[0] for key in self._estimates))
+    def evaluated(self) -> set[str]:
+        """The models that have a value of any estimate here."""
+        return {key[0] for key, estimate in self._estimates.items() if estimate}
 
-    @cached_property
-    def models(self) -> list[str]:
-        """Those that could be judged here."""
-        return [model for model in self.all_models if self.has(model, "auroc_delong")]
+    def why_unevaluated(self, model: str) -> str:
+        notes = (e.note for key, e in self._estimates.items() if key[0] == model and e.note)
+        return next(notes, "no row has both a score and what it predicts")
 
-    @cached_property
-    def scores(self) -> list[str]:
-        """The judged models but for risk equations, the most prominent first."""
-        scores = [model for model in self.models if not self.is_equation(model)]
-        return sorted(scores, key=lambda m: _PROMINENCE.index(m if self.is_catalogued(m) else None))
-
-    @property
-    def lead(self) -> str | None:
-        return next(iter(self.scores or self.models), None)
-
-    def comparator(self, model: str) -> str | None:
-        """The same kind of model without the photograph, or else the next one."""
-        others = [other for other in self.scores + self.models if other != model]
-        plain = [other for other in others if self.in_study and other in _WITHOUT_PHOTOGRAPH]
-        alike = [other for other in plain if other.endswith("_all") == model.endswith("_all")]
-        return next(iter(alike + plain + others), None)
-
-    @property
-    def featured(self) -> list[str]:
-        """The models that figures show; tables show all."""
-        if not self.in_study:
-            return self.scores[:4]
-        return [m for m in (self.lead, self.lead and self.comparator(self.lead)) if m]
-
-    def with_confident(self, models: list[str]) -> list[tuple[str, str]]:
+    def with_confident(self, models: list[str], statistic: str = "auroc") -> list[tuple[str, str]]:
         """Each model on all rows, then the confident subsets of those that have one."""
-        confident = [model for model in models if self.has(model, "auroc", subset=CONFIDENT)]
+        confident = [m for m in models if self.estimate(m, statistic, subset=CONFIDENT).applies]
         return [(model, ALL) for model in models] + [(model, CONFIDENT) for model in confident]
-
-    def is_catalogued(self, model: str) -> bool:
-        return self.in_study and model in MODELS
-
-    def is_equation(self, model: str) -> bool:
-        return self.is_catalogued(model) and MODELS[model].family == "equation"
 
     def coverage(self, model: str, statistic: str = "auroc") -> Cell:
         """The share of the rows behind a statistic that are confident."""
         kept, whole = (self.estimate(model, statistic, subset=s).n for s in (CONFIDENT, ALL))
-        return percentage(kept, whole)
+        return cells.percentage(kept, whole)
 
     def label(self, model: str, subset: str = ALL, statistic: str = "auroc") -> str:
         """A model's name. That of a confident subset never comes without its coverage."""
@@ -172,21 +167,3 @@ class Evaluation:
             return model
         coverage = self.coverage(model, statistic)
         return f"{model}, confident {coverage.text if coverage.values else 'few'}"
-
-
-def evaluations(
-    tables: Mapping[str, pd.DataFrame], clustered: list[str], *, in_study: bool
-) -> list[Evaluation]:
-    """Internal validation first, as in the paper."""
-    keyed = {name: table for name, table in tables.items() if "model" in table}
-    pairs = tables["estimates"][["cohort", "split"]].drop_duplicates().to_numpy().tolist()
-    return [
-        Evaluation(
-            cohort,
-            split,
-            {n: t[(t["cohort"] == cohort) & (t["split"] == split)] for n, t in keyed.items()},
-            f"{cohort}/{split}" in clustered,
-            in_study,
-        )
-        for cohort, split in sorted(pairs, key=lambda pair: pair[1] == "external")
-    ]

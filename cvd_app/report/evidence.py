@@ -1,147 +1,182 @@
-"""Everything that a report is written from, read from the stored results and protected."""
+"""Everything that a report is written from."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-import pandas as pd
-import pyarrow as pa
-
-from cvd_app.report import disclosure
-from cvd_app.report.evaluation import Evaluation, evaluations
-from cvd_core import storage, tables
-from cvd_core.outputs import freshness, model_folder
-from cvd_core.outputs.model_folder import LEARNING_CURVES, ModelIndex
+from cvd_app.report import names
+from cvd_app.report.disclosure.tables import Disclosure, Tables
+from cvd_app.report.evaluation import Evaluation
+from cvd_app.report.questions import Question, is_equation, questions
+from cvd_app.report.study_record import StudyRecord, read_study
+from cvd_core.clinical.definitions import NAMED_CVD
+from cvd_core.outputs.analysis_facts import AnalysisFacts
 from cvd_core.outputs.provenance import Provenance
-from cvd_core.results import load_results
+from cvd_core.outputs.statistic_names import NAIVE
+from cvd_core.results import NO_OUTCOME, UNNAMED_OUTCOME, Results
 from cvd_core.study import Study
 
-
-@dataclass(frozen=True)
-class CohortRecord:
-    built: Provenance
-    scored: Provenance
-    attrition: pd.DataFrame
-    unscored: pd.DataFrame
-    """Photographs without a score, by `model`, `status` and `reason`."""
+PAPERS_OUTCOME = "cvd"
+_UNITS = {"person": "people", "photograph": "photographs"}
 
 
 @dataclass(frozen=True)
-class ModelRecord:
-    index: ModelIndex
-    curves: pd.DataFrame | None
-    brought: bool
-    """Trained in another study."""
+class Computed:
+    """What the estimates that have a value have between them, which is what Methods may name."""
 
-
-@dataclass(frozen=True)
-class StudyRecord:
-    cohorts: dict[str, CohortRecord]
-    models: dict[str, ModelRecord] = field(default_factory=dict)
-    importance: pd.DataFrame | None = None
+    models: frozenset[str]
+    statistics: frozenset[str]
+    estimators: frozenset[str]
+    subsets: frozenset[str]
+    splits: frozenset[str]
+    terms: frozenset[str]
+    has_q_values: bool
 
 
 @dataclass(frozen=True)
 class Evidence:
     analysis: Provenance
-    tables: dict[str, pd.DataFrame]
-    study: StudyRecord | None = None
+    facts: AnalysisFacts
+    computed: Computed
+    disclosure: Disclosure
+    tables: Tables
+    questions: list[Question]
+    study: StudyRecord | None
     """None for an analysis of the user's own scores."""
-
-    @cached_property
-    def evaluations(self) -> list[Evaluation]:
-        clustered = self.analysis.facts["clustered"]
-        return evaluations(self.tables, clustered, in_study=self.study is not None)
+    paper_numbers: dict[str, int]
+    """Of the models that the paper has. Empty unless the study is the paper's."""
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return self.analysis.settings["analysis"]
+    def primary(self) -> str:
+        return self.facts.outcomes[0]
+
+    @property
+    def horizon(self) -> str:
+        return names.years(self.facts.horizon_years or 0)
+
+    @cached_property
+    def _evaluations(self) -> dict[str, list[Evaluation]]:
+        found: dict[str, list[Evaluation]] = {}
+        order = [*names.SPLITS, *(sample.split for sample in self.facts.samples)]
+        for sample in sorted(self.facts.samples, key=lambda sample: order.index(sample.split)):
+            key = (sample.cohort, sample.split, sample.outcome)
+            tables = {
+                name: table[(table[["cohort", "split", "outcome"]] == key).all(axis=1)]
+                for name, table in self.tables.items()
+            }
+            unit = _UNITS[self.facts.units[sample.cohort].unit] if self.study else "rows"
+            at = Evaluation(*key, tables, self.disclosure, unit, sample.clustered)
+            found.setdefault(sample.outcome, []).append(at)
+        return found
+
+    def evaluations(self, outcome: str) -> list[Evaluation]:
+        """From the weakest test to the strongest."""
+        return self._evaluations.get(outcome, [])
+
+    def answering(self, question: Question) -> list[Evaluation]:
+        """Where a question's own estimates are."""
+        return self.evaluations(NO_OUTCOME if question.kind == "value" else question.outcome)
+
+    @property
+    def own_questions(self) -> list[Question]:
+        """Without those that only risk equations answer, unless there are no others."""
+        own = [q for q in self.questions if not is_equation(q.models[q.lead])]
+        return own or self.questions
+
+    def subject(self, question: Question) -> str:
+        """What a question is about, such as "prevalent stroke"."""
+        if question.kind == "value":
+            return f"predicted {names.variable(question.target or '')}"
+        if question.kind == "risk":
+            return f"risk of {self.outcome_title(question.outcome)} within {self.horizon}"
+        evaluations = self.answering(question)
+        is_followed = any(at.having("harrell_c", question.models) for at in evaluations)
+        only_incident = is_followed and not any(map(self.has_both_labels, evaluations))
+        return self.disease("incident" if only_incident else "prevalent", question.outcome)
+
+    def has_both_labels(self, at: Evaluation) -> bool:
+        """Whether there are cases and controls to tell apart."""
+        key = (at.cohort, at.split, at.outcome)
+        samples = (s for s in self.facts.samples if (s.cohort, s.split, s.outcome) == key)
+        return any(0 < sample.cases < sample.labelled for sample in samples)
 
     @property
     def unit_heading(self) -> str:
-        if not self.study:
-            return "Rows"
-        return "People" if self.settings["unit"] == "person" else "Photographs"
+        units = {at.unit for each in self._evaluations.values() for at in each}
+        return units.pop().capitalize() if len(units) == 1 else "Rows"
 
-    def paper_table(self, number: int) -> int | None:
-        return number if self.study else None
+    @property
+    def is_clustered(self) -> bool:
+        return any(sample.clustered for sample in self.facts.samples)
+
+    def named_outcome(self, outcome: str) -> str | None:
+        """An outcome as it reads inside a sentence; None if nothing says what it is."""
+        if self.study:
+            return self.study.titles.get(outcome)
+        return None if outcome == UNNAMED_OUTCOME else outcome.replace("_", " ")
+
+    def outcome_title(self, outcome: str) -> str:
+        return self.named_outcome(outcome) or "the outcome"
+
+    def disease(self, adjective: str, outcome: str) -> str:
+        """Such as "prevalent stroke", or "incident disease" for an outcome without a name."""
+        return f"{adjective} {self.named_outcome(outcome) or 'disease'}"
+
+    def named(self, model: str) -> str:
+        return names.model(model, self.facts.models[model])
+
+    def if_rounded(self, text: str) -> str:
+        """Text that is true only of the protected report."""
+        return "" if self.disclosure.exact else text
+
+    @property
+    def recomputed_note(self) -> str:
+        wide = ", with intervals as wide as if a person's rows were all alike" * self.is_clustered
+        return self.if_rounded(f" Computed from the rounded counts{wide}.")
+
+    def qualified(self, title: str, question: Question) -> str:
+        """A section's title, with the outcome unless that is the primary one."""
+        return f"{title}: {self.outcome_title(question.outcome)}" if question.suffix else title
 
     def like_paper(self, part: str) -> str:
-        return f" Compare the paper's {part}." if self.study else ""
-
-    def why_not(self, lack: str, statistic: str) -> str:
-        """A sentence on what is missing, with the reason that a related statistic is empty."""
-        figures = [at.estimate(at.lead, statistic) for at in self.evaluations if at.lead]
-        if not figures:
-            return f"{lack}: no model could be evaluated."
-        reason = next((f.note for f in figures if not f), "the rows are too few or too alike")
-        return f"{lack}: {reason}."
+        return f" Compare the paper's {part}." if self.paper_numbers else ""
 
 
-def source_files(study: Study) -> Iterator[str]:
-    """The small files that a study's report reads. Its index stands for the whole analysis."""
-    yield from map(study.layout.attrition, study.cohorts)
-    for folder in freshness.model_folders(study).values():
-        yield from (storage.join(folder, name) for name in (freshness.MODEL_INDEX, LEARNING_CURVES))
-    if _is_explained(study):
-        yield study.layout.importance
-
-
-def _is_explained(study: Study) -> bool:
-    current = tables.is_current(study.layout.explanations, freshness.explanations_provenance(study))
-    return current and storage.exists(study.layout.importance)
-
-
-def _unscored(location: str) -> pd.DataFrame:
-    why, parts = ["model", "status", "reason"], []
-    with tables.open_published(location) as scores:
-        for batch in scores.iter_batches(columns=why):
-            counted = pa.table(batch).group_by(why).aggregate([([], "count_all")])
-            parts.append(counted.to_pandas())
-    counts = pd.concat(parts or [pd.DataFrame(columns=[*why, "count_all"])]).fillna({"reason": ""})
-    total = counts[counts["status"] != "ok"].groupby(why)["count_all"].sum()
-    return disclosure.rounded(total).rename("photographs").reset_index()
-
-
-def _cohort(study: Study, name: str) -> CohortRecord:
-    layout = study.layout
-    return CohortRecord(
-        freshness.stored(layout.cohort(name), "cohort"),
-        freshness.stored(layout.scores(name), "score"),
-        disclosure.protect_attrition(tables.read_csv(layout.attrition(name), ["step"])),
-        _unscored(layout.scores(name)),
+def _computed(results: Results) -> Computed:
+    rows = results.estimates[results.estimates["estimate"].notna()]
+    rows = rows[~rows["statistic"].str.endswith(NAIVE)]
+    return Computed(
+        frozenset(rows["model"]),
+        frozenset(rows["statistic"]),
+        frozenset(rows["estimator"]),
+        frozenset(subset.partition("=")[0] for subset in set(rows["subset"])),
+        frozenset(rows["split"]),
+        frozenset(rows["term"]),
+        len(results.facts.outcomes) > 1 and bool(rows["q_value"].notna().any()),
     )
 
 
-def _model(folder: str, *, brought: bool) -> ModelRecord:
-    index, curves = model_folder.read_index(folder), storage.join(folder, LEARNING_CURVES)
-    sizes = ("people", "cases", "controls")
-    counts = {name: disclosure.rounded(index.counts.get(name, 0)) for name in sizes}
-    return ModelRecord(
-        index.model_copy(update={"counts": counts}),
-        tables.read_csv(curves, ["phase"]) if storage.exists(curves) else None,
-        brought,
-    )
+def _paper_numbers(study: Study, record: StudyRecord, facts: AnalysisFacts) -> dict[str, int]:
+    """A study is the paper's if it asks about the paper's outcome with its multimodal model."""
+    codes = record.definitions.get(PAPERS_OUTCOME, {}).get("codes", {})
+    by_codes = tuple(codes.get("icd10", ())) == NAMED_CVD["paper"].codes.icd10
+    if study.primary_outcome != PAPERS_OUTCOME or not (by_codes or study.preset == "paper"):
+        return {}
+    specs = [spec for spec in study.model_specs.values() if spec.name in facts.models]
+    numbered = {spec: spec.paper_number for spec in specs if spec.paper_number}
+    if not any(spec.uses_photograph and spec.covariates for spec in numbered):
+        return {}
+    return {spec.name: number for spec, number in numbered.items()}
 
 
-def _study(study: Study) -> StudyRecord:
-    importance = None
-    if _is_explained(study):
-        stored = tables.read_csv(study.layout.importance, ["cohort", "model", "feature"])
-        importance = disclosure.protect_importance(stored)
-    return StudyRecord(
-        {name: _cohort(study, name) for name in study.cohorts},
-        {
-            name: _model(folder, brought=folder in study.trained_models)
-            for name, folder in freshness.model_folders(study).items()
-        },
-        importance,
-    )
-
-
-def gather(analysis_folder: str, study: Study | None) -> Evidence:
-    results = load_results(analysis_folder)
+def gather(results: Results, study: Study | None, disclosure: Disclosure) -> Evidence:
+    record = read_study(study) if study else None
     return Evidence(
-        results.provenance, disclosure.protect(results), _study(study) if study else None
+        results.provenance,
+        results.facts,
+        _computed(results),
+        disclosure,
+        disclosure.tables(results),
+        questions(results.facts, list(study.models or []) if study else []),
+        record,
+        _paper_numbers(study, record, results.facts) if study and record else {},
     )

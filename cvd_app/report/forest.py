@@ -1,15 +1,18 @@
 """Forest plots."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from cvd_app.report import drawing
 from cvd_app.report.drawing import Canvas
-from cvd_app.report.evaluation import Estimate
+from cvd_app.report.evaluation import Estimate, ratio_cell
 
 _ROW_HEIGHT = 0.19
 _LEFT, _PLOT_WIDTH = 2.7, 2.6
-REFERENCE = Estimate(1.0, note="")
 
 
 @dataclass(frozen=True)
@@ -19,26 +22,33 @@ class Entry:
     """None for a heading."""
 
 
-def forest(entries: Sequence[Entry], measure: str, *, ratio: bool) -> Canvas:
-    """Ratios on a logarithmic axis around 1, or AUROCs on a plain one around 0.5."""
-    height = _ROW_HEIGHT * len(entries)
-    figure = drawing.canvas(height + 0.75)
-    axes = drawing.place(figure, _LEFT, 0.3, _PLOT_WIDTH, height)
-    null = 1.0 if ratio else 0.5
-    shown = [(y, entry.estimate) for y, entry in enumerate(entries) if entry.estimate]
-    limits = [null, *(x for _, e in shown for x in (e.value, e.low, e.high) if x > 0)]
-    if ratio:
-        low, high = max(min(limits) / 1.25, 1e-3), min(max(*limits, 2) * 1.25, 1e4)
+def _scale(axes: Axes, estimates: Sequence[Estimate], null: float) -> None:
+    """Ratios, whose null is 1, go on a logarithmic axis."""
+    limits = [null, *(x for e in estimates for x in (e.value, e.low, e.high) if abs(x) < 1e9)]
+    if null == 1:
+        low = max(min(x for x in limits if x > 0) / 1.25, 1e-3)
+        high = min(max(*limits, 2) * 1.25, 1e4)
         axes.set_xscale("log")
         drawing.log_axis(axes.xaxis, low, high)
     else:
-        low, high = max(min(limits) - 0.03, 0), 1.01
-    axes.set(xlim=(low, high), ylim=(len(entries) - 0.5, -0.5), yticks=[], xlabel=measure)
+        margin = 0.06 * (max(limits) - min(limits)) or 0.01
+        low, high = min(limits) - margin, max(limits) + margin
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.set_xlim(low, high)
+
+
+def _draw(entries: Sequence[Entry], measure: str, null: float) -> Canvas:
+    height = _ROW_HEIGHT * len(entries)
+    figure = drawing.canvas(height + 0.75)
+    axes = drawing.place(figure, _LEFT, 0.3, _PLOT_WIDTH, height)
+    shown = {y: entry.estimate for y, entry in enumerate(entries) if entry.estimate}
+    rows, estimates = list(shown), list(shown.values())
+    _scale(axes, estimates, null)
+    axes.set(ylim=(len(entries) - 0.5, -0.5), yticks=[], xlabel=measure)
     axes.spines["left"].set_visible(False)
     axes.axvline(null, **drawing.GUIDE)
-    rows = [y for y, _ in shown]
-    axes.hlines(rows, [e.low for _, e in shown], [e.high for _, e in shown], color=drawing.BLUE)
-    axes.plot([e.value for _, e in shown], rows, "s", color=drawing.BLUE)
+    axes.hlines(rows, [e.low for e in estimates], [e.high for e in estimates], color=drawing.BLUE)
+    axes.plot([e.value for e in estimates], rows, "s", color=drawing.BLUE)
 
     def write(inches: float, row: float, text: str, weight: str = "normal") -> None:
         x = (inches - _LEFT) / _PLOT_WIDTH
@@ -48,9 +58,14 @@ def forest(entries: Sequence[Entry], measure: str, *, ratio: bool) -> Canvas:
     write(right, -1.2, "Estimate (95% CI)", "bold")
     for row, entry in enumerate(entries):
         if entry.estimate is None:
-            write(0.1, row, drawing.shorten(entry.label, 60), "bold")
+            write(0.1, row, drawing.shorten(entry.label, 70), "bold")
             continue
-        write(0.25, row, drawing.shorten(entry.label, 34))
-        text = entry.estimate.cell(2 if ratio else 3).text if entry.estimate else "not shown"
-        write(right, row, "1 (reference)" if entry.estimate is REFERENCE else text)
+        write(0.25, row, drawing.shorten(entry.label, 38))
+        write(right, row, ratio_cell(entry.estimate).text if entry.estimate else "not shown")
     return figure
+
+
+def forest(entries: Sequence[Entry], measure: str, null: float) -> Callable[[], Canvas] | None:
+    """What draws the entries around the value that means no effect; None without an estimate."""
+    has_estimate = any(entry.estimate for entry in entries)
+    return partial(_draw, entries, measure, null) if has_estimate else None

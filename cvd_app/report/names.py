@@ -1,47 +1,21 @@
 """What readers see in place of the names in the result tables."""
 
-from cvd_core.catalogue import CONFIDENT_SUBSETS, MODELS
-from cvd_core.results import ALL, CONFIDENT
+import re
+from collections.abc import Iterable
 
-VARIABLES = {
-    "age": "Age, years",
-    "sex": "Sex",
-    "male": "Male sex",
-    "sbp_mmhg": "Systolic blood pressure, mmHg",
-    "cholesterol_mmol_l": "Total cholesterol, mmol/L",
-    "hdl_mmol_l": "HDL cholesterol, mmol/L",
-    "diabetes": "Diabetes",
-    "hypertension": "Hypertension",
-    "smoker": "Current smoker",
-    "bp_treated": "Treated for blood pressure",
-    "ethnicity": "Ethnicity",
-    "photograph": "Photograph",
-    "score_per_sd": "Score, per SD",
-}
-IN_PROSE = {
-    "logistic": "logistic regression on the risk factors",
-    "image": "the model of the photograph alone",
-    "clinical": "the clinical model (risk factors alone)",
-    "ensemble": "the ensemble",
-    "multimodal": "the multimodal model (photograph and risk factors)",
-    "pce": "the Pooled Cohort Equations",
-    "clinical_all": "the final clinical model (risk factors alone)",
-    "multimodal_all": "the final multimodal model (photograph and risk factors)",
-    "noninvasive_all": "the non-invasive model (photograph and risk factors, no blood test)",
-    "score2": "SCORE2",
-    "framingham": "the Framingham score",
-}
-DERIVED_MODELS = {
-    "ensemble": "the mean of logistic and image",
-    "pce": "the 10-year risk by the Pooled Cohort Equations",
-    "score2": "the 10-year risk by SCORE2",
-    "framingham": "the 10-year Framingham risk",
-}
+from cvd_core.clinical.equations import EQUATIONS
+from cvd_core.clinical.variables import BUILT_IN_VARIABLES
+from cvd_core.outputs.analysis_facts import ModelFacts
+from cvd_core.outputs.statistic_names import GAP_PER_SD, SCORE_PER_SD
+from cvd_core.results import CROSS_VALIDATION
+
 SPLITS = {
     "development": "development",
     "internal": "internal validation",
+    CROSS_VALIDATION: "cross-validation",
     "external": "external validation",
 }
+"""From the weakest test of a model to the strongest."""
 GROUPS = {
     "low": "Low score",
     "intermediate": "Intermediate",
@@ -59,25 +33,74 @@ GROUPS = {
     "pce_high_negative": "PCE high, negative",
     "pce_high_positive": "PCE high, positive",
 }
+_TERMS = {"male": "male sex", SCORE_PER_SD: "score, per SD", GAP_PER_SD: "gap, per SD"}
+_MOST_INPUTS_NAMED = 3
 
 
-def short(variable: str) -> str:
-    """Without its unit."""
-    return VARIABLES[variable].split(",")[0] if variable in VARIABLES else variable
+def listed(items: Iterable[object], last_word: str = "and") -> str:
+    *first, last = [*map(str, items)] or ["none"]
+    return f"{', '.join(first)} {last_word} {last}" if first else last
+
+
+def capitalised(text: str) -> str:
+    """With a capital first, unless the first word has its own, as eGFR does."""
+    return text if text[1:2].isupper() else text[:1].upper() + text[1:]
+
+
+def years(number: float) -> str:
+    return f"{number:g} year{'s' * (number != 1)}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def variable(name: str) -> str:
+    """A column or a regression's term, as it reads inside a sentence."""
+    known = BUILT_IN_VARIABLES.get(name)
+    return known.title if known else _TERMS.get(name, name)
+
+
+def unit(name: str) -> str:
+    known = BUILT_IN_VARIABLES.get(name)
+    return (known and known.unit) or ""
+
+
+def heading(name: str) -> str:
+    """A column with its unit, as it starts a row or labels an axis."""
+    return ", ".join(filter(None, [capitalised(variable(name)), unit(name)]))
+
+
+def inputs(model: ModelFacts) -> str:
+    """What a model is given, in a few words; empty if that is not known."""
+    others = [variable(name) for name in model.inputs]
+    if len(others) > _MOST_INPUTS_NAMED:
+        others = [f"{len(others)} {'other ' * model.uses_photograph}inputs"]
+    if model.uses_photograph:
+        return listed(["the photograph", *others]) if others else "the photograph alone"
+    return f"{listed(others)}, no photograph" if others else ""
+
+
+def model(name: str, facts: ModelFacts) -> str:
+    """A model as it reads inside a sentence."""
+    if facts.recalibrates:
+        return f"{EQUATIONS[facts.recalibrates].title} after recalibration"
+    if facts.method == "equation":
+        return EQUATIONS[name].title
+    return f"“{name}”"
 
 
 def split_title(cohort: str, split: str) -> str:
     return f"{cohort}, {SPLITS[split]}" if split in SPLITS else "All rows"
 
 
-def paper_number(model: str, subset: str = ALL) -> int | None:
-    if subset == CONFIDENT:
-        return CONFIDENT_SUBSETS.get(model)
-    return MODELS[model].paper_number if model in MODELS else None
-
-
 def subgroup_title(subset: str) -> str:
     column, _, value = subset.partition("=")
     if column == "pce":
         return f"PCE: {value.replace('_', ' or ')}"
-    return f"{short(column)}: {value.replace('>=', '≥')}"
+    return f"{capitalised(variable(column))}: {value.replace('>=', '≥')}"
+
+
+def file_part(name: str) -> str:
+    """A user's name for something, fit to be part of a file's name."""
+    return re.sub(r"[^\w.-]", "_", name)

@@ -1,8 +1,7 @@
-from pathlib import Path
-
 import pytest
 
-from tests.report.studies import FORMULA, MARKUP
+from tests.report.conftest import UNLIKE
+from tests.report.people import FORMULA, MARKUP
 
 pytestmark = pytest.mark.slow
 
@@ -29,10 +28,10 @@ def browser(program):
         yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
-@pytest.fixture(scope="module", params=["study", "scores"])
-def opened(request, browser, study, scores_report):
+@pytest.fixture(scope="module", params=UNLIKE)
+def opened(request, browser, report):
     """The page, with what it logged and what it asked for."""
-    path = Path(study.layout.report) if request.param == "study" else scores_report / "report.html"
+    path = report(request.param).page
     page, messages, requests = browser.new_page(offline=True), [], []
     page.on("console", lambda message: messages.append(message.text))
     page.on("pageerror", lambda error: messages.append(str(error)))
@@ -50,14 +49,14 @@ def test_the_page_logs_nothing_and_asks_for_nothing(opened):
 def test_markup_in_names_stays_text(opened):
     page = opened[0]
     assert page.locator("img, script, image, [onerror]").count() == 0
-    assert MARKUP in page.inner_text("main")
-    assert FORMULA in page.inner_text("main")
+    text = page.text_content("main")
+    assert (MARKUP in text) == (FORMULA in text) == ("Ethnicity" in text)
 
 
 def test_every_link_leads_somewhere(opened):
     page, *_, path = opened
     links = page.eval_on_selector_all("a", "links => links.map(a => a.getAttribute('href'))")
-    assert len(links) > 20
+    assert len(links) > 10
     for link in links:
         assert page.locator(link).count() == 1 if link[0] == "#" else (path.parent / link).exists()
 

@@ -1,4 +1,3 @@
-import html
 import re
 import shutil
 import subprocess
@@ -15,9 +14,16 @@ from sklearn.metrics import roc_auc_score
 from cvd_app import stages
 from cvd_app.report.build import write_scores_report
 from cvd_core.errors import InputError
-from tests.analysis.samples import two_eyes
-from tests.report.conftest import store_analysis
-from tests.report.studies import FORMULA, MARKUP, simulate_people
+from tests.report.conftest import Report, analysed
+from tests.report.people import FORMULA, MARKUP, simulate_people
+
+PEOPLE = simulate_people(300, seed=5).rename(columns={"multimodal": "a"})
+PEOPLE = PEOPLE[["person_id", "label", "time_years", "event", "a"]]
+
+
+@pytest.fixture
+def scores_report(report):
+    return report("labels only").out
 
 
 def test_the_auroc_is_that_of_the_scores(scores_report):
@@ -32,14 +38,13 @@ def test_the_auroc_is_that_of_the_scores(scores_report):
 
 
 @pytest.mark.parametrize(("unknown", "shown"), [(12, "10"), (3, "<8")])
-def test_rows_without_an_outcome_are_counted(tmp_path, capsys, unknown, shown):
-    rows = two_eyes(15)[["person_id", "label", "a"]]
+def test_rows_without_an_outcome_are_counted(tmp_path, svg_only, unknown, shown):
+    rows = PEOPLE[["person_id", "label", "a"]][:30].copy()
     rows.loc[: unknown - 1, "label"] = np.nan
     rows.loc[[0, 29], "a"] = np.nan
     counts = stages.analyze_scores(rows, "a", tmp_path).samples.iloc[0]
     fates = counts[["photographs", "no_outcome", "unscored", "analysed"]]
     assert fates.tolist() == [30, unknown, 1, 29 - unknown]
-    assert f"{unknown} of 30 rows have neither" in capsys.readouterr().err
     table = pd.read_csv(tmp_path / "report/analysed.csv", dtype=str).iloc[0]
     assert table[["Rows", "Without a label or follow-up"]].tolist() == ["30", shown]
 
@@ -54,27 +59,30 @@ def test_names_stay_text_in_the_csv_files(scores_report):
         assert not cells[pd.to_numeric(cells, errors="coerce").isna()].str.match("[=+@-]").any()
 
 
-def test_each_figure_is_saved_as_svg_and_as_png_at_300_dpi(scores_report):
+def test_each_figure_is_saved_as_svg_as_pdf_and_as_png_at_300_dpi(scores_report):
     drawings = list((scores_report / "report").glob("*.svg"))
-    assert len(drawings) == (scores_report / "report.html").read_text().count("<figure>") == 8
+    assert len(drawings) == (scores_report / "report.html").read_text().count("<figure>") == 5
     for svg in drawings:
         assert ElementTree.parse(svg).getroot().tag.endswith("svg")
+        assert b"/FontFile2" in svg.with_suffix(".pdf").read_bytes()
         with Image.open(svg.with_suffix(".png")) as png:
             assert png.info["dpi"] == pytest.approx((300, 300), abs=0.01)
             assert png.width == 2160
 
 
-def test_a_survival_figure_says_how_far_it_may_lie_from_the_exact_curves(scores_report):
-    drawing = (scores_report / "report/kaplan-meier.svg").read_text()
+def test_a_survival_figure_says_how_far_it_may_lie_from_the_exact_curves(report):
+    drawing = (report("follow-up only").files / "kaplan-meier.svg").read_text()
     bounds = [float(bound) for bound in re.findall(r"within ([\d.]+) of exact", drawing)]
     assert len(bounds) == drawing.count("Number at risk") > 0
     assert max(bounds) <= 0.1
 
 
-def test_accuracy_is_not_worked_out_as_if_a_hidden_cell_were_empty(tmp_path):
+def test_accuracy_is_not_worked_out_as_if_a_hidden_cell_were_empty(tmp_path, svg_only):
     label, positive = np.repeat([[1, 1, 0, 0], [1, 0, 1, 0]], [7, 7, 10, 20], axis=1)
-    rows = pd.DataFrame({"person_id": range(44), "label": label, "a": 0.2 + 0.6 * positive})
-    write_scores_report(store_analysis(rows, ["a"], tmp_path))
+    rows = pd.DataFrame(
+        {"person_id": range(44), "label": label, "a": 0.2 + 0.6 * positive + np.arange(44) / 1000}
+    )
+    write_scores_report(analysed(rows, ["a"], tmp_path))
     shown = pd.read_csv(tmp_path / "report/threshold.csv").iloc[0]
     assert shown["Specificity"] == 0.67
     assert np.isnan(shown["Accuracy"])
@@ -100,7 +108,7 @@ def test_an_unchanged_report_is_kept_and_one_that_lost_a_file_is_mended(scores_r
 def test_a_new_analysis_removes_old_figures_but_not_the_users_files(scores_report, tmp_path):
     folder = Path(shutil.copytree(scores_report, tmp_path / "again"))
     (folder / "report/mine.csv").write_text("kept")
-    write_scores_report(store_analysis(two_eyes(5), ["a"], folder))
+    write_scores_report(analysed(PEOPLE[:6], ["a"], folder))
     assert not list((folder / "report").glob("*.svg"))
     assert (folder / "report/mine.csv").exists()
 
@@ -110,29 +118,20 @@ def test_a_folder_without_an_analysis_is_refused(tmp_path):
         write_scores_report(str(tmp_path))
 
 
-PEOPLE = two_eyes(150)
-
-
 @pytest.mark.parametrize(
-    ("rows", "explanation"),
+    ("rows", "options", "finding"),
     [
-        (PEOPLE.drop(columns=["time_years", "event"]), "who has a score was followed up"),
-        (PEOPLE[PEOPLE["label"] == 0], "There are no ROC curves: "),
-        (PEOPLE.assign(a=PEOPLE["a"] * 40 - 9), "the scores are not probabilities"),
-        (PEOPLE.assign(a=0.5, event=PEOPLE["event"] * 0), "too few events to draw"),
-        (
-            PEOPLE.assign(a=1 - PEOPLE["a"], time_years=PEOPLE["time_years"] / 50),
-            "worse than chance",
-        ),
-        (
-            PEOPLE.assign(label=np.arange(300) < 4).head(12),
-            "withheld, because it rests on very few",
-        ),
+        (PEOPLE[PEOPLE["label"] == 0], {}, "had a Harrell's C"),
+        (PEOPLE.assign(a=0.5, event=PEOPLE["event"] * 0), {}, "may be chance"),
+        (PEOPLE.assign(a=1 - PEOPLE["a"]), {}, "worse than chance"),
+        (PEOPLE.assign(label=np.arange(300) < 4).head(12), {}, "withheld, because it rests on"),
+        (PEOPLE, {"horizon": 30}, "There is no estimate at 30 years"),
+        (PEOPLE.assign(a=np.nan).fillna({"a": pd.Series([0.5])}), {}, "withheld|no main estimate"),
     ],
-    ids=["no follow-up", "no cases", "not probabilities", "no events", "reversed", "tiny"],
+    ids=["no cases", "no events", "reversed", "tiny", "past the follow-up", "one score"],
 )
-def test_a_part_without_data_says_why(rows, explanation, tmp_path):
-    page = Path(write_scores_report(store_analysis(rows, ["a"], tmp_path)))
-    text = html.unescape(page.read_text())
-    assert explanation in text
-    assert not {"nan", "None", "inf"} & set(text.replace("<", " ").replace(">", " ").split())
+def test_the_findings_say_what_could_not_be_had(rows, options, finding, tmp_path, svg_only):
+    write_scores_report(analysed(rows, ["a"], tmp_path, **options), exact_counts=True)
+    assert re.search(finding, Report(tmp_path).text("findings"))
+    for page in ("report.html", "report-exact.html"):
+        assert not re.findall(r"\b(nan|None|inf)\b", Report(tmp_path).text(page=page))

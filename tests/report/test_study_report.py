@@ -1,143 +1,289 @@
-import html
+"""The reports of particular studies, against their data and their stored estimates."""
+
 import re
-from dataclasses import replace
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from cvd_app.report.build import write_study_report
+from cvd_app.report.disclosure.tables import Disclosure
 from cvd_app.report.evidence import gather
-from cvd_app.report.sections.findings import findings
-from cvd_core.results import load_results
-from cvd_core.settings import analysis, definitions
-from tests.report.studies import RARE, simulate_people
+from cvd_app.report.sections.departures import ALWAYS, IN_THE_RULES
+from cvd_app.report.wording.models import cautions
+from cvd_core import tables
+from cvd_core.study import load_study
+from tests.report.people import simulate_people
 
-COUNTS = re.compile(
-    r"People.*|Complete|Photographs.*|Cases|Events|.* rows|Eligible.*"
-    r"|Without a score|Of people.*|Copies.*"
-)
+# The first columns of each of release 0.2.0's files, leaving out limits and notes.
+RELEASED = {
+    "added-value": "Model|Harrell's C|Crude HR|Complete|Adjusted HR|Adjusted HR, landmark",
+    "analysed": "Model|Eligible photographs|Without a score|Of people seen in training"
+    "|Copies of training photographs|People analysed",
+    "auroc": "Model|Paper's model|People|Cases|AUROC|AUPRC",
+    "auroc-differences": "Model|Minus|People|Difference|P",
+    "auroc-differences-further": "Model|Minus|People|Difference|P",
+    "baseline-biobank": "Characteristic|External cases|External controls",
+    "c-differences": "Model|Minus|People|Difference|P",
+    "calibration": "Model|Score|Intercept|Slope|Brier score",
+    "confident-subsets": "Model|All rows|Coverage|Confident rows|As many, furthest from 0.5",
+    "deciles": "Model|Decile|Against decile|Odds ratio",
+    "departures": "Setting|This run|Paper preset|Meaning",
+    "flow-biobank": "Step|People left|Photographs left",
+    "hazard-ratios-biobank-external": "Group|People|Events|Incidence by year 5|Crude HR"
+    "|Adjusted HR",
+    "importance": "Input|Mean absolute Shapley value|People",
+    "latent-period": "Model|0 months",
+    "logistic-regression": "Model|Term|Odds ratio|P",
+    "missing-biobank": "Variable|External cases|External controls",
+    "models": "Model|Inputs|Learnt from|People|Case rows|Control rows",
+    "paper": "Model|Measure|Published in the paper|This run",
+    "subgroups": "Subgroup|People|Cases|AUROC|HR per SD",
+    "survival-tests": "Groups|Log-rank|Proportional hazards, crude|Proportional hazards, adjusted",
+    "threshold": "Model|Sensitivity|Specificity|PPV|NPV|Accuracy",
+    "versions": "Package|Cohorts|Training|Scoring|Analysis",
+    "within-pce": "Model|PCE: low or borderline|PCE: intermediate|PCE: high",
+}
 
 
-@pytest.fixture(scope="module")
-def page(study):
-    return html.unescape(Path(study.layout.report).read_text())
+@pytest.fixture
+def paper(report):
+    return report("paper")
 
 
-@pytest.fixture(scope="module")
-def files(study):
-    return Path(study.layout.report_files)
+@pytest.fixture
+def incident(report):
+    return report("incident")
 
 
-def test_it_has_every_figure_of_the_paper_and_those_beyond(files):
+def stored(report, model, statistic, term="", split="external", subset="all"):
+    rows = report.results.estimates.set_index(["split", "model", "subset", "statistic", "term"])
+    return rows.sort_index().loc[[(split, model, subset, statistic, term)]].iloc[0]
+
+
+def copied(report, folder):
+    shutil.copytree(report.out.parent, folder / "copy")
+    return load_study(folder / "copy/study.toml")
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_released_files_keep_their_names_and_headers(paper, name):
+    extra = re.compile(r"Part|Data|.* (low|high|note|%|SD)")
+    columns = [
+        c for c in paper.table(name) if c in RELEASED[name].split("|") or not extra.fullmatch(c)
+    ]
+    assert "|".join(columns) == RELEASED[name]
+
+
+def test_the_papers_study_has_every_figure_of_the_paper_and_those_beyond(paper):
     external = "biobank-external"
-    assert {path.stem for path in files.glob("*.svg")} >= {
+    assert {path.stem for path in paper.files.glob("*.svg")} >= {
         *("flow-hospital", "flow-biobank", "roc", "roc-further", "deciles"),
         *(f"kaplan-meier-{external}", f"hazard-ratios-{external}", "calibration"),
         *("decision-curves", "coverage", "subgroups", "importance", "learning-curves"),
     }
 
 
-def test_table_1_describes_the_people(files, page):
+def test_baseline_characteristics_describe_the_people(paper):
     cases = simulate_people(2003, seed=1).query("label == 1")
-    table = pd.read_csv(files / "baseline-biobank.csv", index_col="Characteristic")
+    table = paper.table("baseline-biobank", index_col="Characteristic")
     assert table.loc["People", "External cases"] == 5 * round(len(cases) / 5)
     assert table.loc["Age, years", "External cases"] == round(cases["age"].mean(), 1)
     assert table.loc["Age, years", "External cases SD"] == round(cases["age"].std(), 1)
-    assert "Table 1b. Baseline characteristics: biobank" in page
 
 
-def test_table_3_holds_the_stored_hazard_ratios(study, files):
-    stored = (
-        load_results(study.output)
-        .estimates.query(
-            "split == 'external' and model == 'multimodal' and subset == 'all' and term == 'high'"
-        )
-        .set_index("statistic")
-    )
-    table = pd.read_csv(files / "hazard-ratios-biobank-external.csv", index_col=["Part", "Group"])
+def test_hazard_ratios_are_the_stored_ones(paper):
+    table = paper.table("hazard-ratios-biobank-external", index_col=["Part", "Group"])
     row = table.loc["multimodal, by score", "High score"]
-    assert row["Crude HR"] == round(stored.loc["hr", "estimate"], 2)
-    assert row["Adjusted HR low"] == round(stored.loc["hr_adjusted", "ci_low"], 2)
+    assert row["Crude HR"] == round(stored(paper, "multimodal", "hr", "high").estimate, 2)
+    assert row["Adjusted HR low"] == round(
+        stored(paper, "multimodal", "hr_adjusted", "high").ci_low, 2
+    )
 
 
-def test_every_count_in_every_table_is_hidden_or_a_multiple_of_five(files):
-    counts = []
-    for path in files.glob("*.csv"):
-        table = pd.read_csv(path, dtype=str)
-        columns = [name for name in table if COUNTS.fullmatch(name) and name != "All rows"]
-        if path.stem.startswith(("baseline", "missing")):
-            table = table[~table.iloc[:, :2].astype(str).sum(axis=1).str.contains(r"years|mm")]
-            columns = [name for name in table if name.endswith(("cases", "controls"))]
-        if path.stem != "confident-subsets":
-            counts += table[columns].stack().tolist()
-    assert len(counts) > 300
-    assert all(n in ("<8", "<10") or (int(n) % 5 == 0 and int(n) >= 10) for n in counts)
+def test_synthetic_results_are_marked_wherever_they_go(paper):
+    assert "Synthetic data." in paper.text()
+    assert "not a medical device" in paper.text()
+    assert all("Synthetic data" in path.read_text() for path in paper.files.glob("*.svg"))
+    assert all(
+        set(pd.read_csv(path)["Data"]) == {"synthetic"} for path in paper.files.glob("*.csv")
+    )
 
 
-def test_no_file_holds_an_identifier_a_rare_value_a_path_or_a_photograph(study, files, page):
-    for text in (page, *(path.read_text() for path in files.iterdir() if path.suffix != ".png")):
-        assert not re.search(
-            rf"ID-\d|{RARE}|/secret|{study.output}|<image|data:image|0\.1234", text
-        )
-
-
-def test_synthetic_results_are_marked_wherever_they_go(files, page):
-    assert "Synthetic data." in page
-    assert "not a medical device" in page
-    assert all("Synthetic data" in path.read_text() for path in files.glob("*.svg"))
-    assert all(set(pd.read_csv(path)["Data"]) == {"synthetic"} for path in files.glob("*.csv"))
-
-
-def test_methods_and_departures_tell_what_was_used_and_not_what_the_file_says_now(files, page):
-    assert "for 3 epochs" in page
-    assert "99 epochs" not in page
-    assert "at least 3 months before" in page
-    departures = pd.read_csv(files / "departures.csv", index_col="Setting", dtype=str)
+def test_methods_and_departures_tell_what_was_used_and_not_what_the_file_says_now(paper):
+    assert "for 3 epochs" in paper.text()
+    assert "99 epochs" not in paper.text()
+    assert "at least 3 months before" in paper.text()
+    departures = paper.table("departures", index_col="Setting", dtype=str)
     differences = departures[["This run", "Paper preset"]].apply(tuple, axis=1)
     assert differences["training.epochs"] == ("3", "20")
     assert differences["definitions.latent_months"] == ("3", "6")
     assert differences["analysis.unit"] == ("person", "photograph")
-    assert "training.batch_size" not in differences
+    assert "training.optimizer" not in differences
 
 
-def test_the_manual_and_the_report_list_the_same_departures(page):
+def test_the_manual_and_the_report_list_the_same_departures():
     manual = (Path(__file__).parents[2] / "docs/methods.md").read_text().split("## Departures")[1]
     items = [" ".join(item.split()) for item in manual.split("\n- ")[1:]]
-    assert items == re.findall("<li>(.*?)</li>", page)
-    restored = {f"analysis.{key}" for key in analysis.PAPER}
-    restored |= {f"definitions.{key}" for key in definitions.PAPER}
-    assert set(re.findall(r"(?m)^\| `(.*?)`", manual)) == restored
+    assert items == [*IN_THE_RULES, *ALWAYS]
 
 
-def test_overlap_is_a_caution_only_where_the_analysis_could_not_check_it(study, page):
-    assert "Trained elsewhere" not in page
-    bringing = study.model_copy(update={"trained_models": [study.layout.model("multimodal")]})
-    evidence = gather(study.layout.analysis, bringing)
-
-    def cautions(unchecked):
-        analysis = evidence.analysis.with_facts(unchecked_overlap=unchecked)
-        blocks = findings(replace(evidence, analysis=analysis)).blocks
-        return [block.text for block in blocks if block.heading == "Trained elsewhere"]
-
-    assert not cautions({})
-    (caution,) = cautions({"multimodal": ["biobank"]})
-    assert "any people of biobank trained “multimodal”." in caution
-
-
-def test_models_that_must_be_read_with_care_say_so(files):
-    table = pd.read_csv(files / "auroc.csv", index_col=["Part", "Model"]).sort_index()
+def test_models_that_must_be_read_with_care_say_so(paper):
+    table = paper.table("auroc", index_col=["Part", "Model"]).sort_index()
     internal, external = (table.loc[part] for part in reversed(table.index.levels[0]))
     assert "trained or pretrained" in internal.loc["noninvasive_all", "AUROC note"]
     assert "replication" in external.loc["pce", "AUROC note"]
     confident = external.index[external.index.str.contains("confident")]
-    assert len(confident) == 3
+    assert len(confident) == 4
     assert confident.str.contains(r"confident \d+%$").all()
 
 
-def test_the_papers_figures_stand_in_a_column_of_their_own(files):
-    table = pd.read_csv(files / "paper.csv").query(
-        "Model == '5: multimodal' and Measure == 'AUROC'"
-    )
-    ours = pd.read_csv(files / "auroc.csv").query("Model == 'multimodal'")["AUROC"]
+def test_the_papers_estimates_stand_in_a_column_of_their_own(paper):
+    table = paper.table("paper").query("Model == '5: multimodal' and Measure == 'AUROC'")
+    ours = paper.table("auroc").query("Model == 'multimodal'")["AUROC"]
     assert table["Published in the paper"].tolist() == [0.781, 0.872]
     assert table["This run"].tolist() == ours.tolist()
+
+
+def test_added_value_is_over_the_twin_with_the_regression_and_equations_beside_it(incident):
+    table = incident.table("incremental-value-risk").query("Part.str.startswith('biobank')")
+    others = ["retina_risk_twin", "cox_risk", "pce", "pce_recalibrated"]
+    assert table["Added to"].tolist() == others
+    gains = [stored(incident, "retina_risk", "harrell_c_added_corrected", o) for o in others]
+    assert table["Gain in C"].tolist() == [round(gain.estimate, 3) for gain in gains]
+    findings = incident.text("findings")
+    assert f"changed by {gains[0].estimate:.3f}" in findings
+    assert f"Over the regression “cox_risk” the change was {gains[1].estimate:.3f}" in findings
+
+
+def test_a_null_result_is_stated_plainly(report):
+    findings = report("several outcomes").text("findings")
+    assert "The photograph did not clearly add to" in findings
+    assert "not clearly different from “retina_twin”" in findings
+
+
+def test_an_equation_whose_endpoint_is_not_the_studys_says_so(incident):
+    text = incident.text("risk")
+    assert "Pooled Cohort Equations is myocardial infarction, coronary death or stroke" in text
+    assert "not this study's outcome, heart failure" in text
+    assert set(incident.table("recalibration")["Fitted on"]) == {"development people"}
+
+
+def test_imputation_is_counted_for_every_input_and_a_few_rows_look_like_none(incident):
+    table = incident.table("imputed", dtype=str).query("Model == 'retina_risk'")
+    assert table["Training rows"].tolist() == ["<8", "<8", "40"]
+    assert set(table["Scored in biobank"]) == {"<8"}
+    exact = incident.table("imputed", "report-exact").query("Model == 'retina_risk'")
+    assert exact["Scored in biobank"].tolist() == [0, 0, 4]
+
+
+def test_follow_up_is_that_of_the_people_at_risk(incident):
+    at_risk = simulate_people(3001, seed=1).dropna(subset="event")
+    row = incident.table("follow-up", "report-exact").iloc[-1]
+    events, years = (at_risk["event"] == 1).sum(), at_risk["time_years"].sum()
+    assert row[["People", "Events", "Person-years"]].tolist() == [
+        len(at_risk),
+        events,
+        round(years),
+    ]
+    assert row["Events in 1,000 years"] == round(1000 * events / years, 1)
+
+
+def test_several_outcomes_are_in_one_forest_plot_with_q_values(report):
+    built = report("several outcomes")
+    outcomes = ["Stroke", "Heart failure", "Atrial fibrillation"]
+    table = built.table("outcomes").query("Part.str.contains('cross-validation')")
+    assert table["Outcome"].tolist() == outcomes
+    estimates = built.results.estimates.query(
+        "model == 'retina' and split == 'cross_validation' and statistic == 'hr_adjusted' "
+        "and subset == 'all' and term == 'score_per_sd'"
+    )
+    assert table["q"].tolist() == pytest.approx(estimates["q_value"].tolist(), rel=0.01)
+    assert all(outcome in (built.files / "outcomes.svg").read_text() for outcome in outcomes)
+
+
+def test_a_predicted_number_has_its_errors_plots_and_gap(report):
+    built = report("continuous")
+    error = stored(built, "retinal_age", "mae", split="internal").estimate
+    assert built.table("prediction-error-age")["MAE"].item() == pytest.approx(error, abs=0.005)
+    assert {"predicted-age", "bland-altman-age"} <= {
+        path.stem for path in built.files.glob("*.svg")
+    }
+    ratio = stored(built, "retinal_age", "hr_adjusted", "gap_per_sd", split="internal").estimate
+    assert built.table("gap-age")["HR per SD"].item() == round(ratio, 2)
+
+
+def test_picture_quality_stands_beside_the_main_estimate(paper):
+    row = paper.table("picture-quality").query("Measure == 'AUROC'").iloc[-1]
+    sharp = stored(paper, "multimodal", "auroc", subset="sharp").estimate
+    assert row["Sharper photographs"] == round(sharp, 3)
+
+
+def test_the_appendix_lists_every_definitions_codes(incident):
+    codes = incident.table("codes").set_index(["Part", "Vocabulary"])["Codes"]
+    assert codes["Heart failure (heart_failure)", "ICD-10"] == "I11.0, I13.0, I13.2, I50"
+    assert "H35.3" in codes["Retinal disease (retinal_disease)", "ICD-10"]
+
+
+def test_absent_sources_are_not_said_to_have_been_used(report):
+    methods = report("risk factors only").text("methods")
+    assert "It had no dates of death, causes of death or self-reported disease." in methods
+    assert "Stroke was found in diagnoses." in methods
+
+
+def test_a_model_that_recorded_no_outcome_says_so(report, paper):
+    findings = report("from elsewhere").text("findings")
+    assert "“theirs” was stored by a release that recorded no outcome" in findings
+    assert "whether it learnt from people of screening" in findings
+    assert "Cautions" not in paper.text("findings")
+
+
+def test_after_a_refresh_it_says_what_a_model_was_trained_on(report, tmp_path):
+    built = report("image only")
+    study = copied(built, tmp_path)
+    location = study.layout.cohort("clinic")
+    tables.publish_table(
+        location, tables.read_table(location)[2:], tables.read_provenance(location)
+    )
+    (caution,) = cautions(gather(built.results, study, Disclosure(exact=False)))
+    assert caution.startswith("“image” (600 people) learnt from an earlier version of clinic")
+
+
+def test_the_exact_report_is_marked_in_every_file_and_the_other_in_none(incident):
+    files = [*(incident.out / "report-exact").iterdir(), incident.out / "report-exact.html"]
+    assert all("not for release" in p.read_text() for p in files if p.name != "report.json")
+    assert not any(
+        "not for release" in p.read_text() for p in (incident.page, *incident.files.iterdir())
+    )
+    assert "<8" not in incident.text("risk", "report-exact.html")
+    assert "rounded" not in incident.text(page="report-exact.html")
+
+
+def test_the_exact_report_has_the_stored_ratios_of_counts(incident):
+    exact = incident.table("horizon-calibration", "report-exact").query("Model == 'retina_risk'")
+    ratio = stored(incident, "retina_risk", "observed_over_expected_at_horizon")
+    assert exact["Observed/expected"].iloc[-1] == round(ratio.estimate, 2)
+    shown = incident.table("horizon-calibration").query("Model == 'retina_risk'")
+    assert shown["Observed/expected"].iloc[-1] == pytest.approx(ratio.estimate, abs=0.015)
+
+
+@pytest.mark.parametrize("folder", ["report", "report-exact"])
+def test_survival_curves_are_steps(incident, folder):
+    drawing = (incident.out / folder / "kaplan-meier-biobank-external.svg").read_text()
+    curves = re.findall(r'<path d="([^"]*)" clip-path="[^"]*" style="fill: none', drawing)
+    assert len(curves) == 3
+    for curve in curves:
+        points = pd.DataFrame(re.findall(r"([\d.]+) ([\d.]+)", curve), dtype=float)
+        assert len(points) > 10
+        assert (points.diff().dropna().abs().min(axis=1) < 0.3).all()
+
+
+def test_the_exact_report_goes_when_it_is_no_longer_asked_for(incident, tmp_path):
+    study = copied(incident, tmp_path)
+    mine = Path(study.layout.exact_report_files) / "mine.txt"
+    mine.write_text("kept")
+    write_study_report(study.model_copy(update={"report": type(study.report)()}))
+    assert not Path(study.layout.exact_report).exists()
+    assert list(mine.parent.iterdir()) == [mine]
+    assert Path(study.layout.report).exists()

@@ -1,63 +1,46 @@
 """What is gained by abstaining on uncertain rows."""
 
-from functools import partial
-
-import pandas as pd
-
-from cvd_app.report import drawing
-from cvd_app.report.blocks import Block, Figure, Gap, Row, Section, Table
-from cvd_app.report.drawing import Canvas
+from cvd_app.report.blocks import Figure, Row, Section, Table
+from cvd_app.report.charts import Panel, Series, chart
 from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
-from cvd_core.catalogue import THRESHOLD
+from cvd_app.report.questions import Question
+from cvd_core.models import THRESHOLD
 from cvd_core.results import CONFIDENT
 
 _RULES = {"uncertainty": "least uncertain", "distance": f"furthest from {THRESHOLD}"}
 
 
-def _curves(at: Evaluation) -> dict[str, pd.DataFrame]:
-    curves = {}
-    for model in at.featured:
-        for rule, wording in _RULES.items():
-            rows = at.rows("coverage", model, rule=rule)
-            if rows["auroc"].count() > 1:
-                curves[f"{model}, {wording}"] = rows.assign(kept=100 * rows["n"] / rows["n"].max())
-    return curves
+def _panel(at: Evaluation, models: list[str]) -> Panel:
+    series = [
+        Series(f"{model}, {wording}", 100 * rows["coverage"], rows["auroc"])
+        for model in models
+        for rule, wording in _RULES.items()
+        for rows in [at.rows("coverage", model, rule=rule)]
+        if rows["auroc"].count() > 1 and len(at.rows("coverage", model, rule="uncertainty"))
+    ]
+    axes = {"xlabel": "Coverage: share of rows kept, %", "ylabel": "AUROC", "xlim": (0, 100)}
+    return Panel(at.title, series, axes)
 
 
-def _draw(panels: list[tuple[Evaluation, dict[str, pd.DataFrame]]]) -> Canvas:
-    most = max(len(curves) for _, curves in panels)
-    figure, all_axes = drawing.panels([at.title for at, _ in panels], lines_below=most, left=0.75)
-    for axes, (_, curves) in zip(all_axes, panels, strict=True):
-        lines = [
-            axes.plot(curve["kept"], curve["auroc"].round(3), **drawing.series(index))[0]
-            for index, curve in enumerate(curves.values())
-        ]
-        axes.set(xlabel="Coverage: share of rows kept, %", ylabel="AUROC", xlim=(0, 100))
-        drawing.legend(axes, lines, list(curves))
-    return figure
-
-
-def _table(evidence: Evidence) -> Block:
+def _table(evidence: Evidence, question: Question) -> Table:
     rows = [
         Row(
             [
                 model,
-                at.estimate(model, "auroc_delong").cell(3),
+                at.estimate(model, "auroc_delong").cell(),
                 at.coverage(model),
-                at.estimate(model, "auroc_delong", subset=CONFIDENT).cell(3),
-                at.estimate(model, "auroc_same_coverage", subset=CONFIDENT).cell(3),
+                at.estimate(model, "auroc_delong", subset=CONFIDENT).cell(),
+                at.estimate(model, "auroc_same_coverage", subset=CONFIDENT).cell(),
             ],
             at.group,
         )
-        for at in evidence.evaluations
-        for model, subset in at.with_confident(at.models)
-        if subset == CONFIDENT
+        for at in evidence.answering(question)
+        for model, subset in at.with_confident(at.having("auroc", evidence.facts.models))
+        if subset == CONFIDENT and model in question.models
     ]
-    if not rows:
-        return Gap("There is no confident subset, because no score has an uncertainty interval.")
     return Table(
-        "confident-subsets",
+        f"confident-subsets{question.suffix}",
         "AUROC on the confident subset",
         ["Model", "All rows", "Coverage", "Confident rows", f"As many, {_RULES['distance']}"],
         rows,
@@ -66,14 +49,13 @@ def _table(evidence: Evidence) -> Block:
     )
 
 
-def coverage(evidence: Evidence) -> Section:
-    panels = [(at, curves) for at in evidence.evaluations if (curves := _curves(at))]
+def coverage(evidence: Evidence, question: Question) -> Section:
     figure = Figure(
-        "coverage",
+        f"coverage{question.suffix}",
         "AUROC against coverage",
-        "Moving left, more of the least certain rows are set aside. Curves end where few cases or "
-        "controls are left.",
-        partial(_draw, panels),
+        "Moving left, more of the least certain rows are set aside."
+        + evidence.if_rounded(" Curves end where few cases or controls are left."),
+        chart(_panel(at, question.featured(at)) for at in evidence.answering(question)),
     )
-    gap = Gap(evidence.why_not("There are no curves of AUROC against coverage", "brier"))
-    return Section("Uncertainty", [_table(evidence), figure if panels else gap])
+    title = evidence.qualified("Uncertainty", question)
+    return Section(title, [_table(evidence, question), figure], f"uncertainty{question.suffix}")

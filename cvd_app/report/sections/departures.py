@@ -1,15 +1,18 @@
-"""Where this run differs from the paper, by design and by its settings."""
+"""Where a study that is the paper's differs from it, by design and by its settings."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
-from cvd_app.report.blocks import Block, Items, Paragraph, Row, Section, Table
-from cvd_app.report.evidence import Evidence, StudyRecord
-from cvd_app.report.sections.methods import codes, rules_applied
+from cvd_app.report.blocks import Items, Paragraph, Row, Section, Table
+from cvd_app.report.evidence import Evidence
+from cvd_app.report.study_record import StudyRecord
 from cvd_core import storage
-from cvd_core.settings import analysis, definitions, scoring, training
+from cvd_core.outputs.model_index import ModelIndex
+from cvd_core.settings import analysis, definitions
+from cvd_core.settings.scoring import ScoringSettings
+from cvd_core.settings.training import TrainingSettings
 
 # docs/methods.md lists these word for word, and a test holds it to that.
 IN_THE_RULES = (
@@ -43,12 +46,27 @@ ALWAYS = (
     "landmark analysis, SCORE2 and Framingham are additions.",
 )
 # These change how a result is reached or what else is reported, not the paper's results.
-_INCIDENTAL = {"subgroups", "age_bands", "years", "landmark_years", "runtime", "score2_region"}
+_INCIDENTAL = {
+    *("subgroups", "age_bands", "years", "landmark_years", "risk_thresholds"),
+    *("runtime", "score2_region"),
+}
+_PAPERS_RECIPE = {
+    "optimizer": "sgd",
+    "learning_rate": 0.001,
+    "momentum": 0.0,
+    "weight_decay": 0.0,
+    "decay": 0.9,
+    "decay_epochs": 10,
+    "batch_size": 4,
+    "epochs": 20,
+    "patience": None,
+    "augment": True,
+}
 
 
 def _shown(value: Any) -> str:
     if isinstance(value, dict):
-        return codes(value)
+        return "see the code lists"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, list):
@@ -60,38 +78,51 @@ def _shown(value: Any) -> str:
 def _differences(
     section: str, paper: BaseModel, runs: Iterable[Mapping[str, Any]]
 ) -> Iterator[Row]:
-    runs = list(runs)
-    for key, theirs in paper.model_dump(mode="json").items():
+    runs, fields = list(runs), type(paper).model_fields
+    meanings = {field.alias or key: field.description or "" for key, field in fields.items()}
+    for key, theirs in paper.model_dump(mode="json", by_alias=True).items():
         ours = dict.fromkeys(_shown(run[key]) for run in runs if run.get(key, theirs) != theirs)
         if ours and key not in _INCIDENTAL:
-            meaning = type(paper).model_fields[key].description or ""
-            yield Row([f"{section}.{key}", ", ".join(ours), _shown(theirs), meaning])
+            yield Row([f"{section}.{key}", ", ".join(ours), _shown(theirs), meanings.get(key, "")])
 
 
-def _by_setting(evidence: Evidence, study: StudyRecord) -> Block:
-    rules = rules_applied(study)
-    trained = (model.index.settings for model in study.models.values())
-    scored = (cohort.scored.settings["scoring"] for cohort in study.cohorts.values())
-    rows = [
-        *_differences(
-            "definitions", definitions.Definitions(**definitions.PAPER), filter(None, [rules])
-        ),
-        *_differences("training", training.TrainingSettings(), trained),
-        *_differences("scoring", scoring.ScoringSettings(), scored),
-        *_differences("analysis", analysis.AnalysisSettings(**analysis.PAPER), [evidence.settings]),
-    ]
-    if not rows:
-        return Paragraph("Every setting has the value that follows the paper.")
-    return Table(
-        "departures",
-        "Settings that differ from those that follow the paper",
-        ["Setting", "This run", "Paper preset", "Meaning"],
-        rows,
-        "Training settings are those that the models were really trained with.",
+def _as_trained(index: ModelIndex) -> dict[str, Any]:
+    """What a model was really trained with, under the keys of [training]."""
+    used = index.recipe.model_dump(include=set(_PAPERS_RECIPE)) if index.recipe else {}
+    if not index.backbone:
+        return {key: value for key, value in used.items() if key != "augment"}
+    shape = {"backbone": index.backbone.name, "image_size": index.backbone.image_size}
+    return used | shape | {"init": index.init, "freeze_backbone": index.frozen}
+
+
+def _by_setting(evidence: Evidence, study: StudyRecord) -> list[Row]:
+    cohorts = study.cohorts.values()
+    defined = (cohort.built.settings["definitions"] for cohort in cohorts if cohort.facts.rules)
+    trained = (
+        model.index for name, model in study.models.items() if name in evidence.paper_numbers
     )
+    recipe = TrainingSettings().model_copy(update=_PAPERS_RECIPE)
+    units = ({"unit": each.unit} for each in evidence.facts.units.values())
+    analysed = (evidence.analysis.settings["analysis"] | unit for unit in units)
+    return [
+        *_differences("definitions", definitions.Definitions(**definitions.PAPER), defined),
+        *_differences("training", recipe, map(_as_trained, trained)),
+        *_differences(
+            "scoring", ScoringSettings(), (c.scored.settings["scoring"] for c in cohorts)
+        ),
+        *_differences("analysis", analysis.AnalysisSettings(**analysis.PAPER), analysed),
+    ]
 
 
 def departures(evidence: Evidence, study: StudyRecord) -> Section:
-    always = [*(IN_THE_RULES if rules_applied(study) else ()), *ALWAYS]
-    blocks = [_by_setting(evidence, study), Items(always, "Whatever the settings")]
-    return Section("Departures from the paper", blocks)
+    table = Table(
+        "departures",
+        "Settings that differ from those that follow the paper",
+        ["Setting", "This run", "Paper preset", "Meaning"],
+        _by_setting(evidence, study),
+        "Training settings are those that the models were really trained with.",
+    )
+    reads_records = any(cohort.facts.rules for cohort in study.cohorts.values())
+    always = Items([*(IN_THE_RULES if reads_records else ()), *ALWAYS], "Whatever the settings")
+    same = Paragraph("Every setting has the value that follows the paper.")
+    return Section("Departures from the paper", [table or same, always])

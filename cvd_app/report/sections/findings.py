@@ -1,102 +1,226 @@
-"""The findings, in a few plain sentences."""
+"""The answer to each of the study's questions, in a few plain sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from cvd_app.report import names
-from cvd_app.report.blocks import Paragraph, Section, count, decimal
-from cvd_app.report.disclosure import EXPLANATION
+from cvd_app.report import cells, names
+from cvd_app.report.blocks import Paragraph, Section, prose
 from cvd_app.report.evaluation import Estimate, Evaluation
 from cvd_app.report.evidence import Evidence
-from cvd_app.report.sections.methods import listed
-from cvd_app.report.sections.outcomes import PER_SD
-from cvd_core.results import CONFIDENT
+from cvd_app.report.questions import Question
+from cvd_app.report.sections.added_value import ADDED_C, test_of_gain
+from cvd_app.report.sections.outcomes import hazard_ratios, leading_question
+from cvd_app.report.wording.cohorts import unfollowed
+from cvd_app.report.wording.models import cautions
+from cvd_core.disclosure import HIDDEN, SMALLEST_COUNT
+from cvd_core.outputs.statistic_names import GAP_PER_SD, SCORE_PER_SD
+
+Sentences = Iterator[str]
+_ALPHA = 0.05
+_SMALL_NUMBERS = (
+    f"To protect participants, counts below {SMALLEST_COUNT}, zero included, are shown as {HIDDEN} "
+    "and all others are rounded to the nearest five, so parts may not add up to their total. "
+    "Whatever would give a count back, such as a proportion or a curve, is computed from the "
+    "rounded counts. Other estimates are exact, and are withheld where they rest on a group of "
+    f"fewer than {SMALLEST_COUNT} people."
+)
 
 
-def _stated(estimate: Estimate, digits: int = 2) -> str:
-    return estimate.cell(digits).text.replace("(", "(95% CI ")
+def _described(evidence: Evidence, model: str) -> str:
+    inputs = names.inputs(evidence.facts.models[model])
+    return evidence.named(model) + f" ({inputs})" * bool(inputs)
 
 
-def _side(estimate: Estimate, null: float, above: str, below: str, unclear: str) -> str:
-    return above if estimate.low > null else below if estimate.high < null else unclear
+def _among(at: Evaluation, estimate: Estimate, events: str = "") -> str:
+    some = f", {cells.count(estimate.events).text} {events}" * bool(events)
+    return f"In {cells.count(estimate.n).text} {at.unit}{some},"
 
 
-def _named(at: Evaluation, model: str) -> str:
-    return names.IN_PROSE[model] if at.is_catalogued(model) else f"“{model}”"
+def _verdict(estimate: Estimate, null: float, above: str, below: str, neither: str) -> str:
+    return {1: above, -1: below, 0: neither}[estimate.side(null)]
 
 
-def _present(evidence: Evidence, at: Evaluation, model: str) -> Iterator[str]:
-    auroc = at.estimate(model, "auroc")
-    if not auroc:
-        yield f"There is no AUROC for {_named(at, model)}: {auroc.note}."
+def _against_chance(area: Estimate) -> str:
+    return _verdict(area, 0.5, "", ", which is worse than chance", ", which may be chance")
+
+
+def _gain(evidence: Evidence, at: Evaluation, model: str) -> Sentences:
+    """Over its baseline, and over the regression that stands beside that."""
+    facts = evidence.facts.models[model]
+    others = [other for other in facts.comparators if at.estimate(model, ADDED_C, other)]
+    if not others:
         return
-    doubt = _side(auroc, 0.5, "", ", which is worse than chance", ", which may be chance")
+    gain, test = at.estimate(model, ADDED_C, others[0]), test_of_gain(at, model, others[0])
+    is_twin = facts.baseline_is_twin and others[0] == facts.baseline
+    subject = "The photograph" if is_twin else names.capitalised(evidence.named(model))
+    verb = "added to" if gain.side(0) > 0 and not test.p >= _ALPHA else "did not clearly add to"
+    p = cells.p_value(test.p).text
     yield (
-        f"Among {count(auroc.n).text} {evidence.unit_heading.lower()} ({count(auroc.events).text} "
-        f"cases), {_named(at, model)} told cases from controls with an AUROC of "
-        f"{_stated(auroc, 3)}{doubt}."
+        f"{subject} {verb} the discrimination of incident events by "
+        f"{_described(evidence, others[0])}: Harrell's C changed by {gain.stated()}"
+        + f", P {'< 0.001' if p.startswith('<') else f'= {p}'}" * bool(p)
+        + "."
     )
-    if at.is_equation(model):
-        yield "That replicates the paper; the equation is meant for future disease."
-    other = at.comparator(model)
-    if other and (gap := at.estimate(model, "auroc_difference", other)):
-        verdict = _side(gap, 0, "better than", "worse than", "not clearly different from")
-        yield f"That is {verdict} {_named(at, other)}: the difference is {_stated(gap, 3)}."
+    if facts.regression in others[1:]:
+        beside = at.estimate(model, ADDED_C, facts.regression).stated()
+        yield f"Over the regression {evidence.named(facts.regression)} the change was {beside}."
 
 
-def _future(at: Evaluation, model: str) -> Iterator[str]:
-    high, per_sd = at.estimate(model, "hr", "high"), at.estimate(model, "hr", PER_SD)
-    ratio = high or per_sd
-    if not ratio:
-        return
-    rate = _side(ratio, 1, "more", "fewer", "no clear difference in")
-    contrast = "for high against low scores" if high else "per standard deviation"
-    yield (
-        f"In those free of disease, higher scores went with {rate} future events: the hazard ratio "
-        f"{contrast} was {_stated(ratio)}."
-    )
-    added = at.estimate(model, "hr_risk_factors", PER_SD)
-    if added and added.covariates:
+def _prognosis(evidence: Evidence, at: Evaluation, model: str, *, leads: bool) -> Sentences:
+    concordance, ratio = at.estimate(model, "harrell_c"), at.estimate(model, "hr", SCORE_PER_SD)
+    if leads and concordance:
         yield (
-            "After adjustment for the recorded risk factors, the hazard ratio per standard "
-            f"deviation was {_stated(added)}."
+            f"{_among(at, concordance, 'with an event')} {_described(evidence, model)} had a "
+            f"Harrell's C of {concordance.stated()}{_against_chance(concordance)}."
+        )
+    if ratio:
+        rate = _verdict(ratio, 1, "more", "fewer", "no clear difference in")
+        adjusted = at.estimate(model, "hr_adjusted", SCORE_PER_SD)
+        # Adjusted for its own inputs, a score has little spread left, and the ratio no meaning.
+        if {"age", "sex"} & set(evidence.facts.models[model].inputs):
+            adjusted = Estimate()
+        after = f", and {adjusted.stated()} adjusted for {names.listed(adjusted.covariates)}"
+        yield (
+            f"Higher scores went with {rate} incident events: the hazard ratio per standard "
+            f"deviation was {ratio.stated()}{after * bool(adjusted and adjusted.covariates)}."
         )
 
 
-def _cautions(at: Evaluation, model: str) -> Iterator[str]:
-    confident, coverage = at.estimate(model, "auroc", subset=CONFIDENT), at.coverage(model)
-    if confident and coverage.values:
+def _probability(evidence: Evidence, question: Question, at: Evaluation, model: str) -> Sentences:
+    auroc, facts = at.estimate(model, "auroc"), question.models[model]
+    if auroc:
         yield (
-            f"The model was confident about {coverage.text} of the sample, where its AUROC was "
-            f"{decimal(confident.value, 3)}."
+            f"{_among(at, auroc, 'of them cases')} {_described(evidence, model)} had an AUROC of "
+            f"{auroc.stated()}{_against_chance(auroc)}."
         )
-    level = at.estimate(model, "calibration_intercept")
-    if level and (fault := _side(level, 0, "understate", "overstate", "")):
-        yield f"As they stand, its scores {fault} the probability of disease."
+        others = list(filter(None, [facts.baseline, facts.regression]))
+        for other in dict.fromkeys(others or question.featured(at)[1:2]):
+            if gap := at.estimate(model, "auroc_difference", other):
+                verdict = _verdict(
+                    gap, 0, "better than", "worse than", "not clearly different from"
+                )
+                named = (
+                    _described(evidence, other)
+                    if other != facts.regression
+                    else f"the regression {evidence.named(other)}"
+                )
+                yield f"That is {verdict} {named}: the difference is {gap.stated()}."
+        level = at.estimate(model, "calibration_intercept")
+        if fault := _verdict(level, 0, "understate", "overstate", ""):
+            yield f"As they stand, its scores {fault} the probability of prevalent disease."
+    elif auroc.applies and evidence.has_both_labels(at):
+        yield f"There is no AUROC for {evidence.named(model)}: {auroc.note}."
+    yield from _prognosis(evidence, at, model, leads=not auroc)
+    yield from _gain(evidence, at, model)
 
 
-def _paragraph(evidence: Evidence, at: Evaluation) -> Paragraph:
-    if at.lead is None:
-        reason = next((at.estimate(model, "auroc").note for model in at.all_models), "no scores")
-        return Paragraph(f"No model could be evaluated: {reason}.", at.group)
-    sentences = [*_present(evidence, at, at.lead), *_future(at, at.lead)]
-    if at is evidence.evaluations[-1]:
-        sentences += _cautions(at, at.lead)
-    return Paragraph(" ".join(sentences), at.group)
-
-
-def _unchecked_overlap(evidence: Evidence) -> list[Paragraph]:
-    unchecked = evidence.analysis.facts["unchecked_overlap"] if evidence.study else {}
-    doubts = [f"of {listed(cohorts)} trained “{model}”" for model, cohorts in unchecked.items()]
-    text = (
-        "A model names nobody, so it could not be checked whether any people "
-        f"{', or any '.join(doubts)}. If they did, the results are too favourable."
+def _risk(evidence: Evidence, question: Question, at: Evaluation, model: str) -> Sentences:
+    yield from _gain(evidence, at, model)
+    auc, ratio = (
+        at.estimate(model, s) for s in ("auc_at_horizon", "observed_over_expected_at_horizon")
     )
-    return [Paragraph(text, "Trained elsewhere")] if doubts else []
+    if not auc:
+        yield from _prognosis(evidence, at, model, leads=True)
+        yield f"There is no estimate at {evidence.horizon}: {auc.note}." * auc.applies
+        return
+    yield (
+        f"{_among(at, auc, f'with an event within {evidence.horizon}')} "
+        f"{_described(evidence, model)} had an AUC of {auc.stated()}{_against_chance(auc)}."
+    )
+    if ratio:
+        level = _verdict(
+            ratio, 1, "were too low", "were too high", "were not clearly too high or too low"
+        )
+        slope = at.estimate(model, "calibration_slope_at_horizon")
+        yield (
+            f"On average its risks {level}: observed/expected was {ratio.stated()}"
+            + f", and the calibration slope {slope.stated()}" * bool(slope)
+            + "."
+        )
+
+
+def _value(evidence: Evidence, question: Question, at: Evaluation, model: str) -> Sentences:
+    error, fit, target = (
+        at.estimate(model, "mae"),
+        at.estimate(model, "r_squared"),
+        question.target or "",
+    )
+    if error:
+        doubt = _verdict(
+            fit, 0, "", ", which is worse than the mean", ", which may be no better than the mean"
+        )
+        yield (
+            f"{_among(at, error)} {_described(evidence, model)} predicted {names.variable(target)} "
+            f"with a mean absolute error of {error.stated(names.unit(target))}"
+            + f" and an R² of {fit.stated()}{doubt}" * bool(fit)
+            + "."
+        )
+    twin = question.models[model].baseline or ""
+    if gap := at.estimate(model, "mae_difference", twin):
+        verdict = _verdict(gap, 0, "larger than", "smaller than", "not clearly different from")
+        yield (
+            f"That error is {verdict} that of {_described(evidence, twin)}: the difference is "
+            f"{gap.stated()}."
+        )
+    for followed in evidence.evaluations(evidence.primary):
+        ratio = followed.estimate(model, "hr_adjusted", GAP_PER_SD)
+        if ratio and (followed.cohort, followed.split) == (at.cohort, at.split):
+            rate = _verdict(ratio, 1, "more", "less", "no clear difference in")
+            yield (
+                f"A higher {names.variable(target)} gap, predicted minus true, went with {rate} "
+                f"{evidence.disease('incident', evidence.primary)}: the hazard ratio per standard "
+                f"deviation was {ratio.stated()}, adjusted for {names.listed(ratio.covariates)}."
+            )
+
+
+_ANSWERS: dict[str, Callable[[Evidence, Question, Evaluation, str], Sentences]] = {
+    "probability": _probability,
+    "risk": _risk,
+    "value": _value,
+}
+
+
+def _answer(evidence: Evidence, question: Question, at: Evaluation) -> Paragraph:
+    model = question.lead_at(at)
+    sentences = list(_ANSWERS[question.kind](evidence, question, at, model)) if model else []
+    if not any(sentences):
+        named = names.capitalised(evidence.named(model or question.lead))
+        why = at.why_unevaluated(model or question.lead)
+        sentences = [f"{named} has no main estimate: {why}."]
+    if evidence.study and question.kind == "risk":
+        sentences.append(unfollowed(evidence.study.cohorts[at.cohort].facts, at.outcome))
+    return prose(sentences, at.group)
+
+
+def _other_outcomes(evidence: Evidence) -> list[Paragraph]:
+    question = leading_question(evidence)
+    for at in reversed(evidence.answering(question)) if question else []:
+        model = question.lead_at(at) if question else None
+        ratios, adjusted = hazard_ratios(evidence, at, model) if model else ({}, "")
+        tested = {title: ratio for title, ratio in ratios.items() if ratio}
+        if model and len(tested) > 1:
+            found: dict[str, list[str]] = {}
+            for title, ratio in tested.items():
+                side = "more" if ratio.value > 1 else "less"
+                found.setdefault(side if ratio.q < _ALPHA else "no clear difference in", []).append(
+                    title
+                )
+            parts = "; ".join(f"{side} {names.listed(titles)}" for side, titles in found.items())
+            text = (
+                f"At a false discovery rate of {_ALPHA:.0%}, and {adjusted}, higher scores of "
+                f"{evidence.named(model)} went with {parts}."
+            )
+            return [Paragraph("", "All outcomes", role="heading"), Paragraph(text, at.group)]
+    return []
 
 
 def findings(evidence: Evidence) -> Section:
-    # External validation is the stronger test, so it leads.
-    paragraphs = [_paragraph(evidence, at) for at in reversed(evidence.evaluations)]
-    nothing = Paragraph("Nothing could be evaluated, because no validation row is eligible.")
-    notes = [*_unchecked_overlap(evidence), Paragraph(EXPLANATION, "Small numbers")]
-    return Section("Findings", [*(paragraphs or [nothing]), *notes])
+    paragraphs = []
+    for question in evidence.own_questions:
+        # The strongest test leads.
+        answers = [_answer(evidence, question, at) for at in reversed(evidence.answering(question))]
+        nothing = Paragraph("Nothing could be evaluated, because no validation row is eligible.")
+        heading = Paragraph("", names.capitalised(evidence.subject(question)), role="heading")
+        paragraphs += [heading, *(answers or [nothing])]
+    paragraphs += [*_other_outcomes(evidence), prose(cautions(evidence), "Cautions")]
+    small = Paragraph(evidence.if_rounded(_SMALL_NUMBERS), "Small numbers", role="note")
+    return Section("Findings", [*paragraphs, small])

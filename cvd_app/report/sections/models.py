@@ -5,116 +5,112 @@ from functools import partial
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from cvd_app.report import drawing, names
-from cvd_app.report.blocks import Block, Figure, Gap, Row, Section, Table, count, interval
+from cvd_app.report import cells, drawing, names
+from cvd_app.report.blocks import Block, Figure, Row, Section, Table
+from cvd_app.report.charts import Panel, Series, chart
 from cvd_app.report.drawing import Canvas
-from cvd_app.report.evidence import Evidence, ModelRecord, StudyRecord
+from cvd_app.report.evidence import Evidence
+from cvd_app.report.study_record import ModelRecord, StudyRecord
 
-Curves = dict[str, pd.DataFrame]
+_COUNTS = {"people": "People", "cases": "Case rows", "controls": "Control rows"}
+_MOST_CURVES = 8
 
 
 def _describe(name: str, model: ModelRecord) -> Row:
-    index, shape = model.index, model.index.architecture
-    inputs = [f"{len(shape.risk_factors)} risk factors"] if shape.risk_factors else []
-    if shape.backbone:
-        inputs.insert(0, f"photograph ({shape.backbone}, {shape.image_size} px)")
+    index = model.index
     sources = (
         f"{seen.cohort.cohort} {split}" for seen in index.trained_on for split in seen.splits
     )
-    sizes = [count(index.counts[what]) for what in ("people", "cases", "controls")]
-    return Row([name, " and ".join(inputs), ", ".join(dict.fromkeys(sources)), *sizes])
+    sizes = [cells.stored_count(index.counts[n]) if n in index.counts else "" for n in _COUNTS]
+    inputs = ", ".join(map(names.variable, index.inputs))
+    return Row([name, inputs, ", ".join(dict.fromkeys(sources)), *sizes])
 
 
-def _training_table(study: StudyRecord) -> Block:
-    if not study.models:
-        return Gap("This study has no trained model.")
+def _trained(study: StudyRecord) -> Table:
+    undersampled = any(model.index.control_fraction < 1 for model in study.models.values())
     return Table(
         "models",
         "Trained models",
-        ["Model", "Inputs", "Learnt from", "People", "Case rows", "Control rows"],
+        ["Model", "Inputs", "Learnt from", *_COUNTS.values()],
         [_describe(name, model) for name, model in study.models.items()],
-        "Control rows are counted after undersampling.",
+        "Control rows are counted after undersampling." * undersampled,
     )
 
 
-def _draw_importance(panels: Curves) -> Canvas:
+def _draw_importance(panels: dict[str, pd.DataFrame]) -> Canvas:
     height = 0.22 * max(map(len, panels.values()))
     figure, all_axes = drawing.panels(list(panels), left=1.55, height=height)
     for axes, rows in zip(all_axes, panels.values(), strict=True):
-        labels = [drawing.shorten(names.short(name), 24) for name in rows["feature"]]
-        axes.barh(range(len(rows)), rows["mean_abs_shapley"], color=drawing.BLUE, tick_label=labels)
+        labels = [
+            drawing.shorten(names.capitalised(names.variable(name)), 24) for name in rows["feature"]
+        ]
+        axes.barh(
+            range(len(rows)),
+            rows["mean_abs_shapley"].round(4),
+            color=drawing.BLUE,
+            tick_label=labels,
+        )
         axes.invert_yaxis()
         axes.set_xlabel("Mean absolute Shapley value")
         axes.xaxis.set_major_locator(MaxNLocator(4))
     return figure
 
 
-def _importance(study: StudyRecord) -> list[Block]:
+def _importance(evidence: Evidence, study: StudyRecord) -> list[Block]:
     if study.importance is None:
-        return [Gap("There is no Shapley importance: run “cvd explain”, then “cvd report”.")]
-    ranked = study.importance.sort_values("mean_abs_shapley", ascending=False, kind="stable")
+        return []
+    shown = study.importance.assign(n=evidence.disclosure.counts(study.importance["n"]))
+    ranked = shown[shown["n"] > 0].sort_values("mean_abs_shapley", ascending=False, kind="stable")
     panels = {
         f"{model}, {cohort}": rows for (cohort, model), rows in ranked.groupby(["cohort", "model"])
     }
-    if not panels:
-        return [Gap("There is no Shapley importance, because too few people could be explained.")]
     rows = [
-        Row([names.short(feature), interval(value, digits=4), count(n)], title)
+        Row([feature, cells.interval(value, digits=4), cells.count(n)], title)
         for title, part in panels.items()
-        for feature, value, n in part[["feature", "mean_abs_shapley", "n"]].to_numpy()
+        for name, value, n in part[["feature", "mean_abs_shapley", "n"]].to_numpy()
+        for feature in [names.capitalised(names.variable(name))]
     ]
     title = "Mean importance of each input"
     caption = (
         "How far each input moves the score, up or down, on average over a sample of people. It "
         "describes the model, not the causes of disease."
     )
+    if study.sampled_shapley:
+        caption += f" For {names.listed(study.sampled_shapley)} the values are sampled, not exact."
     columns = ["Input", "Mean absolute Shapley value", "People"]
     return [
-        Figure("importance", title, caption, partial(_draw_importance, panels)),
+        Figure("importance", title, caption, partial(_draw_importance, panels) if rows else None),
         Table("importance", title, columns, rows, folded=True),
     ]
 
 
-def _draw_learning(panels: dict[str, Curves]) -> Canvas:
-    most = max(map(len, panels.values()))
-    figure, all_axes = drawing.panels(list(panels), lines_below=most, left=0.75, height=1.9)
-    for axes, curves in zip(all_axes, panels.values(), strict=True):
-        lines = [
-            axes.plot(curve["epoch"], curve["loss"], marker=".", **drawing.series(index))[0]
-            for index, curve in enumerate(curves.values())
-        ]
-        axes.set(xlabel="Epoch", ylabel="Loss")
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        drawing.legend(axes, lines, list(curves))
-    return figure
+def _learning_panel(study: StudyRecord, title: str, phase: str, column: str) -> Panel:
+    series = []
+    for name, model in study.models.items():
+        if model.curves is not None:
+            points = model.curves.loc[model.curves["phase"] == phase, ["epoch", column]].dropna()
+            if len(points):
+                look = "line" if len(points) > 1 else "points"
+                series.append(Series(name, points["epoch"], points[column].round(3), look=look))
+    return Panel(title, series[:_MOST_CURVES], {"xlabel": "Epoch", "ylabel": "Loss"})
 
 
-def _learning_curves(study: StudyRecord) -> Block:
-    panels: dict[str, Curves] = {}
-    for title, phase, column in (
-        ("Training rows", "training", "loss"),
-        ("People held out for early stopping", "training", "validation_loss"),
-        ("Autoencoder pretraining", "pretraining", "loss"),
-    ):
-        for name, model in study.models.items():
-            if model.curves is not None:
-                points = model.curves.loc[
-                    model.curves["phase"] == phase, ["epoch", column]
-                ].dropna()
-                if len(points):
-                    panels.setdefault(title, {})[name] = points.rename(columns={column: "loss"})
-    if not panels:
-        return Gap("There are no learning curves, because no model's folder holds any.")
+def _learning_curves(study: StudyRecord) -> Figure:
+    panels = [
+        _learning_panel(study, "Training rows", "training", "loss"),
+        _learning_panel(study, "People held out from training", "training", "validation_loss"),
+        _learning_panel(study, "Autoencoder pretraining", "pretraining", "loss"),
+    ]
     caption = (
-        "Binary cross-entropy after each epoch; for pretraining, the error of the reconstructed "
-        "photograph. A falling training loss does not show that a model generalises."
+        "Each model's own loss after each epoch. A falling training loss does not show that a "
+        "model generalises."
     )
-    return Figure("learning-curves", "Learning curves", caption, partial(_draw_learning, panels))
+    return Figure("learning-curves", "Learning curves", caption, chart(panels, 1.9))
 
 
 def models(evidence: Evidence) -> Section:
     study = evidence.study
-    if not study:
-        gap = Gap("Shapley importance and learning curves need a study's own models.")
-        return Section("Models", [gap])
-    return Section("Models", [_training_table(study), *_importance(study), _learning_curves(study)])
+    blocks = (
+        [_trained(study), *_importance(evidence, study), _learning_curves(study)] if study else []
+    )
+    return Section("Models", blocks)

@@ -1,154 +1,129 @@
-"""Who was studied: the flow of each cohort, Table 1, and what was missing."""
+"""Who was studied: the flow of each cohort, its characteristics, follow-up and what was missing."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import pandas as pd
 
-from cvd_app.report import names
-from cvd_app.report.blocks import (
-    Block,
-    Cell,
-    Figure,
-    Gap,
-    Row,
-    Section,
-    Table,
-    absent,
-    count,
-    difference,
+from cvd_app.report import cells, names
+from cvd_app.report.blocks import Block, Figure, Row, Section, Table
+from cvd_app.report.evaluation import Evaluation
+from cvd_app.report.evidence import Evidence
+from cvd_app.report.flow_diagram import draw_flow
+from cvd_app.report.sections.characteristics import (
+    Group,
+    characteristics,
+    groups_of,
+    missing_values,
 )
-from cvd_app.report.evidence import CohortRecord, Evidence
-from cvd_app.report.ratios import percentage
-from cvd_app.report.sections.flow import draw_flow, with_titles
+from cvd_app.report.study_record import StudyRecord
+from cvd_app.report.wording.cohorts import step_title
+from cvd_core.outputs.cohort_facts import CohortFacts
 
-_DIGITS = {"age": 1, "sbp_mmhg": 1, "cholesterol_mmol_l": 2, "hdl_mmol_l": 2}
-_YES_OR_NO = ("diabetes", "hypertension", "smoker", "bp_treated")
-_VARIABLES = ("sex", *_DIGITS, *_YES_OR_NO, "ethnicity")
-_LABELS = {1: "cases", 0: "controls"}
-_MOST_ETHNICITIES = 25
+_COUNTED = ["people", "photographs"]
+_LEFT = ["Step", "People left", "Photographs left"]
 
 
-@dataclass(frozen=True)
-class Group:
-    """The cases or the controls of one split: a column of Table 1."""
-
-    split: str
-    label: int
-    facts: dict[tuple[str, str], dict[Any, Any]]
-
-    @property
-    def heading(self) -> str:
-        return f"{self.split.capitalize()} {_LABELS[self.label]}"
-
-    def count(self, variable: str, level: str = "") -> int:
-        return self.facts.get((variable, level), {}).get("count", 0)
-
-    def mean(self, variable: str) -> Cell:
-        fact, digits = self.facts[variable, ""], _DIGITS[variable]
-        if pd.isna(fact["mean"]):
-            return absent("not recorded, or for very few people")
-        mean, sd = round(fact["mean"], digits), round(fact["sd"], digits)
-        return Cell(f"{mean:.{digits}f} ({sd:.{digits}f})", {"": mean, " SD": sd})
-
-    def share(self, variable: str, level: str) -> Cell:
-        return _count_of(self.count(variable, level), self.count(variable))
-
-    def missing(self, variable: str) -> Cell:
-        lacking = self.count("people") - self.count(variable)
-        return _count_of(lacking, self.count("people")) if lacking > 5 else difference(lacking)
-
-    def ungradable(self) -> Cell:
-        fact = self.facts["ungradable", ""]
-        return _count_of(fact["count"], fact["n"])
+def attrition(evidence: Evidence, cohort: CohortFacts, outcome: str) -> pd.DataFrame:
+    """What each step removed is a difference of the counts shown, so it tells nothing further."""
+    steps = pd.DataFrame([step.model_dump() for step in cohort.outcomes[outcome].attrition])
+    steps = steps[(steps["step"] != "withdrawn") | cohort.has_withdrawal_list]
+    left = evidence.disclosure.counts(steps[_COUNTED])
+    is_common = evidence.disclosure.difference(left["people"].shift(), left["people"]) > 0
+    titles = [
+        step_title(step, outcome, is_common=common or evidence.disclosure.exact)
+        for step, common in zip(steps["step"], is_common, strict=True)
+    ]
+    table = left.assign(step=titles)
+    if not cohort.rules:
+        # A manifest has a reason only if someone has it, so listing it would tell of a few people.
+        is_given = steps["step"].str.fullmatch("listed|withdrawn|filter_.*")
+        table = table[is_given | left.fillna(0).diff().any(axis=1)]
+    table = table[table["step"] != table["step"].shift(-1)]
+    removed = evidence.disclosure.difference(table[_COUNTED].shift(), table[_COUNTED])
+    return table.assign(people_removed=removed[:, 0], photographs_removed=removed[:, 1])
 
 
-def _count_of(part: int, whole: int) -> Cell:
-    number, share = count(part), percentage(part, whole)
-    if not share.values:
-        return number
-    return Cell(f"{number.text} ({share.text})", number.values | share.values)
-
-
-def _groups(baseline: pd.DataFrame) -> list[Group]:
+def _left(steps: pd.DataFrame, group: str = "") -> list[Row]:
     return [
-        Group(split, label, rows.set_index(["variable", "level"]).to_dict("index"))
-        for split in names.SPLITS
-        for label in _LABELS
-        for rows in [baseline[(baseline["split"] == split) & (baseline["label"] == label)]]
-        if (rows["variable"] == "people").any()
+        Row([step, *map(cells.count, counts)], group)
+        for step, *counts in steps[["step", *_COUNTED]].to_numpy()
     ]
 
 
-def _characteristics(groups: list[Group], baseline: pd.DataFrame) -> Iterator[Row]:
-    yield Row(["People", *(count(group.count("people")) for group in groups)])
-    yield Row(["Female", *(group.share("sex", "F") for group in groups)])
-    for variable in _DIGITS:
-        yield Row([names.VARIABLES[variable], *(group.mean(variable) for group in groups)])
-    for variable in _YES_OR_NO:
-        if any(group.count(variable) for group in groups):
-            yield Row([names.VARIABLES[variable], *(g.share(variable, "yes") for g in groups)])
-    levels = baseline[(baseline["variable"] == "ethnicity") & (baseline["level"] != "")]
-    sizes = levels.groupby("level")["count"].sum()
-    for level in sizes[sizes > 0].nlargest(_MOST_ETHNICITIES).index:
-        yield Row([level, *(group.share("ethnicity", level) for group in groups)], "Ethnicity")
-
-
-def _table_1(name: str, groups: list[Group], baseline: pd.DataFrame) -> Table:
-    return Table(
-        f"baseline-{name}",
-        f"Baseline characteristics: {name}",
-        ["Characteristic", *(group.heading for group in groups)],
-        list(_characteristics(groups, baseline)),
-        "Mean (SD), or people (% of those with a value), at each person's first analysed "
-        "photograph. Rare ethnicities are not named."
-        + " Development is described before its controls are undersampled."
-        * any(group.split == "development" for group in groups),
-        in_paper=1,
-    )
-
-
-def _missingness(name: str, groups: list[Group], *, graded: bool) -> Table:
-    rows = [Row([names.VARIABLES[v], *(g.missing(v) for g in groups)]) for v in _VARIABLES]
-    if graded:
-        rows.append(Row(["Any ungradable photograph", *(g.ungradable() for g in groups)]))
-    return Table(
-        f"missing-{name}",
-        f"Missing values and ungradable photographs: {name}",
-        ["Variable", *(group.heading for group in groups)],
-        rows,
-        "People (%). Someone who lacks an input is left out only of the models that need it. If "
-        "cases are ungradable more often than controls, leaving them out may bias the results.",
-        folded=True,
-    )
-
-
-def _flow(name: str, cohort: CohortRecord, groups: list[Group]) -> list[Block]:
-    attrition = with_titles(cohort.attrition)
+def _flow(evidence: Evidence, name: str, cohort: CohortFacts, groups: list[Group]) -> list[Block]:
+    steps = attrition(evidence, cohort, evidence.primary)
     splits: dict[str, list[str]] = {}
     for group in groups:
-        people, photographs = (count(group.count(what)).text for what in ("people", "photographs"))
-        line = f"{people} {_LABELS[group.label]}, {photographs} photographs"
+        people, photographs = (cells.count(group.count(what)).text for what in _COUNTED)
+        line = f"{people} {group.noun}, {photographs} photographs"
         splits.setdefault(names.SPLITS[group.split], []).append(line)
-    figure = Figure(
-        f"flow-{name}",
-        f"Flow of participants: {name}",
-        "A person is excluded when their last photograph is. The lowest boxes count the people "
-        "analysed, and all eligible photographs with that label. Each exclusion is the difference "
-        "of two rounded counts.",
-        partial(draw_flow, name, attrition, splits),
+    is_balanced = any(s.balanced for s in evidence.facts.samples if s.cohort == name)
+    caption = (
+        "A person is excluded when their last photograph is." * (len(steps) > 1)
+        + " The lowest boxes count each person once"
+        + (", after the controls of internal validation were undersampled." if is_balanced else ".")
+        + f" This is the flow for {evidence.outcome_title(evidence.primary)}."
+        * (len(evidence.facts.outcomes) > 1)
+        + evidence.if_rounded(" Counts are rounded one by one, so parts may not add up exactly.")
     )
-    rows = [
-        Row([step, count(people), count(photographs)])
-        for step, people, photographs in attrition[["step", "people", "photographs"]].to_numpy()
+    others = [
+        row
+        for outcome in evidence.facts.outcomes[1:]
+        if outcome in cohort.outcomes
+        for title in [names.capitalised(evidence.outcome_title(outcome))]
+        for row in _left(attrition(evidence, cohort, outcome), title)
     ]
-    columns = ["Step", "People left", "Photographs left"]
-    return [figure, Table(f"flow-{name}", f"Attrition: {name}", columns, rows, folded=True)]
+    draw, further = partial(draw_flow, name, steps, splits), f"Attrition for other outcomes: {name}"
+    return [
+        Figure(f"flow-{name}", f"Flow of participants: {name}", caption.strip(), draw),
+        Table(f"flow-{name}", f"Attrition: {name}", _LEFT, _left(steps), folded=True),
+        Table(f"outcome-flow-{name}", further, _LEFT, others, folded=True),
+    ]
 
 
-def _analysed(evidence: Evidence) -> list[Table]:
+def _follow_up_row(evidence: Evidence, at: Evaluation) -> Row | None:
+    leads = (question.lead_at(at) or "" for question in evidence.questions)
+    for model in at.having("person_years", [*leads, *evidence.facts.models])[:1]:
+        years, rate = (at.estimate(model, name) for name in ("person_years", "event_rate"))
+        median = at.estimate(model, "median_follow_up").cell()
+        title = names.capitalised(evidence.outcome_title(at.outcome))
+        sizes = [rate.count_cell(), rate.count_cell("events")]
+        total = cells.count(years.value)
+        return Row(
+            [
+                title if evidence.named_outcome(at.outcome) else "",
+                model,
+                *sizes,
+                median,
+                total,
+                rate.cell(),
+            ],
+            at.group,
+        )
+    return None
+
+
+def _follow_up(evidence: Evidence) -> Table:
+    evaluations = (
+        at for outcome in evidence.facts.outcomes for at in evidence.evaluations(outcome)
+    )
+    rows = [row for at in evaluations if (row := _follow_up_row(evidence, at))]
+    order = list(dict.fromkeys(row.group for row in rows))
+    return Table(
+        "follow-up",
+        "Follow-up of those at risk",
+        [
+            *("Outcome", "Scored by", evidence.unit_heading, "Events", "Median years (95% CI)"),
+            *("Person-years", "Events in 1,000 years (95% CI)"),
+        ],
+        sorted(rows, key=lambda row: order.index(row.group)),
+        "The median is by reverse Kaplan-Meier."
+        * ("reverse_kaplan_meier" in evidence.computed.estimators)
+        + evidence.if_rounded(" Person-years are rounded, and rates follow the rounded counts."),
+    )
+
+
+def _analysed(evidence: Evidence) -> Table:
     if evidence.study:
         headings = {
             "photographs": "Eligible photographs",
@@ -164,45 +139,56 @@ def _analysed(evidence: Evidence) -> list[Table]:
         }
     headings["people"] = "People analysed"
     rows = [
-        Row([model, *map(count, sizes)], at.group)
-        for at in evidence.evaluations
-        for model, *sizes in at.tables["samples"][["model", *headings]].to_numpy()
+        Row([model, *map(cells.count, sizes)], at.group)
+        for at in evidence.evaluations(evidence.primary)
+        for model, *sizes in at.tables["samples"][["model", *headings]]
+        .fillna(evidence.disclosure.counts(0))
+        .to_numpy()
     ]
     title, columns = "What each model was evaluated on", ["Model", *headings.values()]
-    return [Table("analysed", title, columns, rows, folded=bool(evidence.study))] if rows else []
+    return Table("analysed", title, columns, rows, folded=bool(evidence.study))
 
 
-def _unscored(cohorts: dict[str, CohortRecord]) -> list[Table]:
+def _unscored(evidence: Evidence, study: StudyRecord) -> Table:
     rows = [
-        Row([model, status.replace("_", " "), reason, count(photographs)], name)
-        for name, cohort in cohorts.items()
-        for model, status, reason, photographs in cohort.unscored.to_numpy()
-        if photographs
+        Row([model, status.replace("_", " "), reason, cells.count(photographs)], name)
+        for name, cohort in study.cohorts.items()
+        for model, status, reason, exact in cohort.unscored.to_numpy()
+        if (photographs := evidence.disclosure.counts(exact)) > 0
     ]
-    table = Table(
+    return Table(
         "unscored",
         "Why photographs have no score",
         ["Model", "Status", "Reason", "Photographs"],
         rows,
-        "Of all photographs, excluded ones too. Rare reasons are not listed.",
+        "Of all photographs, excluded ones too."
+        + evidence.if_rounded(" Rare reasons are not listed."),
         folded=True,
     )
-    return [table] if rows else []
+
+
+def _imputed(evidence: Evidence, study: StudyRecord) -> Table:
+    """Every input of a model that imputes has a row, so that a row does not tell of anyone."""
+    rows = []
+    for name, model in study.models.items():
+        scored = (cohort.scoring.imputed.get(name, {}) for cohort in study.cohorts.values())
+        filled = [evidence.disclosure.counts(pd.Series(each, dtype=int)) for each in scored]
+        for covariate in (c.name for c in model.index.covariates if c.fill is not None):
+            counts = [each.get(covariate, evidence.disclosure.counts(0)) for each in filled]
+            training = cells.stored_count(model.index.imputed.get(covariate, 0))
+            rows.append(Row([name, names.heading(covariate), training, *map(cells.count, counts)]))
+    columns = ["Model", "Input", "Training rows", *(f"Scored in {name}" for name in study.cohorts)]
+    return Table("imputed", "Rows in which an input was imputed", columns, rows)
 
 
 def participants(evidence: Evidence) -> Section:
-    if not evidence.study:
-        gap = Gap("A flow diagram and baseline characteristics need a study's cohorts.")
-        return Section("Participants", [*_analysed(evidence), gap])
+    study = evidence.study
+    if not study:
+        return Section("Participants", [_analysed(evidence), _follow_up(evidence)])
     blocks: list[Block] = []
-    graded = any(model.index.architecture.backbone for model in evidence.study.models.values())
-    for name, cohort in evidence.study.cohorts.items():
-        baseline = evidence.tables["baseline"][evidence.tables["baseline"]["cohort"] == name]
-        groups = _groups(baseline)
-        blocks += _flow(name, cohort, groups)
-        if groups:
-            blocks += [_table_1(name, groups, baseline), _missingness(name, groups, graded=graded)]
-        else:
-            blocks.append(Gap(f"{name} has no baseline table, because nobody in it has a label."))
-    blocks += [*_analysed(evidence), *_unscored(evidence.study.cohorts)]
-    return Section("Participants", blocks)
+    for name, cohort in study.cohorts.items():
+        groups = groups_of(evidence, name)
+        blocks += _flow(evidence, name, cohort.facts, groups)
+        blocks += [characteristics(evidence, name, groups), missing_values(evidence, name, groups)]
+    blocks += [_follow_up(evidence), _imputed(evidence, study)]
+    return Section("Participants", [*blocks, _analysed(evidence), _unscored(evidence, study)])

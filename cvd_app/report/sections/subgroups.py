@@ -1,84 +1,101 @@
-"""Results within subgroups, and under other latent periods."""
+"""Results within subgroups."""
 
-from functools import partial
+from typing import NamedTuple
 
 from cvd_app.report import names
-from cvd_app.report.blocks import Block, Figure, Gap, Row, Section, Table, count
+from cvd_app.report.blocks import Block, Figure, Row, Section, Table
 from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
 from cvd_app.report.forest import Entry, forest
-from cvd_app.report.sections.outcomes import PER_SD
+from cvd_app.report.questions import Question
+from cvd_core.outputs.statistic_names import SCORE_PER_SD
 from cvd_core.results import ALL
 
-_LATENT = "latent_months="
+LATENT = "latent_months="
 _MOST_IN_A_FIGURE = 20
 
 
+class Measure(NamedTuple):
+    heading: str
+    statistic: str
+    term: str = ""
+    null: float = 0.5
+
+
+_HR = Measure("HR per SD", "hr", SCORE_PER_SD, 1)
+# For each kind of question: its files' name, what its `events` are, and its measures.
+_TABLES = {
+    "probability": ("subgroups", "Cases", (Measure("AUROC", "auroc"), _HR)),
+    "risk": (
+        "subgroups-risk",
+        "Events",
+        (
+            Measure("Harrell's C", "harrell_c"),
+            Measure("AUC at the horizon", "auc_at_horizon"),
+            Measure("Observed/expected", "observed_over_expected_at_horizon", null=1),
+        ),
+    ),
+    "value": ("subgroups", "", (Measure("MAE", "mae", null=0), Measure("Bias", "bias", null=0))),
+}
+
+
 def _subgroups(at: Evaluation) -> dict[str, str]:
-    subsets = [subset for subset in at.subsets if "=" in subset and not subset.startswith(_LATENT)]
-    titles = {subset: names.subgroup_title(subset) for subset in subsets}
-    return {ALL: "Everyone"} | titles if titles else {}
+    subsets = [subset for subset in at.subsets if "=" in subset and not subset.startswith(LATENT)]
+    return {ALL: "Everyone"} | {subset: names.subgroup_title(subset) for subset in subsets}
 
 
-def _subgroup_blocks(evidence: Evidence) -> list[Block]:
-    rows, entries = [], []
-    for at in evidence.evaluations:
-        subgroups = _subgroups(at)
-        for model in at.featured if subgroups else []:
-            heading, drawn = at.captioned(model), []
-            for subset, title in subgroups.items():
-                auroc = at.estimate(model, "auroc", subset=subset)
-                ratio = at.estimate(model, "hr", PER_SD, subset)
-                cells = [count(auroc.n), count(auroc.events), auroc.cell(3), ratio.cell()]
-                rows.append(Row([title, *cells], heading))
-                drawn += [Entry(title, auroc)] if auroc else []
-            if drawn and model == at.lead:
-                entries += [Entry(heading), *drawn[:_MOST_IN_A_FIGURE]]
-    if not rows:
-        return [Gap("There are no subgroups: none is recorded, or each is too small to show.")]
-    figure = Figure(
-        "subgroups",
-        "AUROC for present disease by subgroup",
-        "With bootstrap 95% intervals; the dotted line is chance. The table below also lists "
-        "subgroups that are not drawn. Expect less within an age band, where age helps little.",
-        partial(forest, entries, "AUROC", ratio=False),
+def _blocks(evidence: Evidence, question: Question) -> list[Block]:
+    stem, counted, measures = _TABLES[question.kind]
+    rows, entries, drawn = [], [], None
+    for at in evidence.answering(question):
+        for place, model in enumerate(
+            question.featured(at)[:2] if evidence.study else question.featured(at)
+        ):
+            found = {
+                title: estimates
+                for subset, title in _subgroups(at).items()
+                for estimates in [
+                    [at.estimate(model, m.statistic, m.term, subset) for m in measures]
+                ]
+                if any(estimate.applies for estimate in estimates)
+            }
+            if not any(any(estimates) for estimates in list(found.values())[1:]):
+                continue
+            for title, estimates in found.items():
+                first = next(estimate for estimate in estimates if estimate.applies)
+                sizes = [first.count_cell(), *[estimates[0].count_cell("events")] * bool(counted)]
+                rows.append(
+                    Row([title, *sizes, *(e.cell() for e in estimates)], at.captioned(model))
+                )
+            if drawn is None:
+                drawn = next(i for i in range(len(measures)) if any(e[i] for e in found.values()))
+            points = [Entry(title, each[drawn]) for title, each in found.items() if each[drawn]]
+            if points and not place:
+                entries += [Entry(at.captioned(model)), *points[:_MOST_IN_A_FIGURE]]
+    measure, name = measures[drawn or 0], stem + question.suffix
+    subject = evidence.subject(question)
+    note = "With 95% intervals." + evidence.if_rounded(
+        " A subgroup too small for any estimate is not named."
     )
-    table = Table(
-        "subgroups",
-        "Results by subgroup",
-        ["Subgroup", evidence.unit_heading, "Cases", "AUROC (95% CI)", "HR per SD (95% CI)"],
-        rows,
-        "HR: crude hazard ratio for a future event, per standard deviation of the score. A "
-        "subgroup too small for any estimate is not named.",
-        folded=bool(entries),
-    )
-    return [figure, table] if entries else [table]
-
-
-def _latent_periods(evidence: Evidence) -> Block:
-    subsets = sorted(
-        {s for at in evidence.evaluations for s in at.subsets if s.startswith(_LATENT)}
-    )
-    rows = [
-        Row([model, *(at.estimate(model, "auroc", subset=s).cell(3) for s in subsets)], at.group)
-        for at in evidence.evaluations
-        for model in at.scores
-        if set(subsets) & set(at.subsets)
-    ]
-    if not rows:
-        return Gap(
-            "The latent period is not varied: the labels came ready-made, or cases are too few."
+    if _HR in measures and any(getattr(row.cells[-1], "text", "") for row in rows):
+        note += (
+            " HR: crude hazard ratio for an incident event, per standard deviation of the score."
         )
-    return Table(
-        "latent-period",
-        "AUROC by latent period",
-        ["Model", *(f"{subset.removeprefix(_LATENT)} months" for subset in subsets)],
-        rows,
-        "A case was diagnosed at least this long before the photograph. The models are the same; "
-        "only the labels of the validation rows change.",
-    )
+    columns = ["Subgroup", evidence.unit_heading, *filter(None, [counted])]
+    columns += [f"{measure.heading} (95% CI)" for measure in measures]
+    caption = "With 95% intervals. The table below also has the subgroups that are not drawn."
+    return [
+        Figure(
+            name,
+            f"{measure.heading} by subgroup: {subject}",
+            caption,
+            forest(entries, measure.heading, measure.null),
+        ),
+        Table(name, f"Results by subgroup: {subject}", columns, rows, note, folded=bool(entries)),
+    ]
 
 
 def subgroups(evidence: Evidence) -> Section:
-    latent = [_latent_periods(evidence)] if evidence.study else []
-    return Section("Subgroups", [*_subgroup_blocks(evidence), *latent])
+    return Section(
+        "Subgroups", [block for q in evidence.own_questions for block in _blocks(evidence, q)]
+    )

@@ -1,4 +1,4 @@
-"""Kaplan-Meier curves with numbers at risk: the paper's Fig. 5."""
+"""Kaplan-Meier curves with numbers at risk."""
 
 import math
 from dataclasses import dataclass
@@ -10,12 +10,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from cvd_app.report import drawing, names
-from cvd_app.report.blocks import Figure, count, p_value
+from cvd_app.report.blocks import Figure
+from cvd_app.report.cells import count, p_value
+from cvd_app.report.disclosure.life_tables import CLOSE_ENOUGH, trusted_part
 from cvd_app.report.drawing import Canvas
 from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
-from cvd_app.report.ratios import CLOSE_ENOUGH, life_table, trusted_part
-from cvd_core.catalogue import CONFIDENT_SUBSETS, THRESHOLD
+from cvd_core.models import THRESHOLD
 from cvd_core.results import ALL, CONFIDENT, GROUPINGS
 
 _STYLES = {"low": 0, "negative": 0, "intermediate": 2, "high": 1, "positive": 1}
@@ -27,35 +28,30 @@ class Panel:
     title: str
     curves: dict[str, pd.DataFrame]
     logrank_p: float
+    exact: bool
 
     @cached_property
     def drawn(self) -> dict[str, pd.DataFrame]:
-        parts = {group: trusted_part(curve) for group, curve in self.curves.items()}
+        parts = {
+            g: curve if self.exact else trusted_part(curve) for g, curve in self.curves.items()
+        }
         return {group: part for group, part in parts.items() if len(part) > 1}
 
     @property
     def notes(self) -> str:
         """These go inside the picture, which may be published without its caption."""
         error = math.ceil(100 * max(part["error"].max() for part in self.drawn.values())) / 100
-        notes = [f"Smoothed: within {error:.2f} of exact"]
+        notes = [] if self.exact else [f"From rounded counts: within {error:.2f} of exact"]
         if p := p_value(self.logrank_p).text:
             notes.append(f"Log-rank P {p.replace('<', '< ') if '<' in p else '= ' + p}")
         return "\n".join(notes)
 
 
-def prognostic_models(at: Evaluation) -> list[str]:
-    """The report's lead, and the models that the paper follows up."""
-    if not at.in_study:
-        return at.featured
-    wanted = dict.fromkeys([at.lead, *CONFIDENT_SUBSETS])
-    return [model for model in wanted if model in at.models]
-
-
 def _panel(at: Evaluation, model: str, grouping: str, subset: str, title: str) -> Panel | None:
-    counts = at.rows("survival", model, subset, grouping=grouping)
-    tables = {group: life_table(counts[counts["group"] == group]) for group in GROUPINGS[grouping]}
+    tables = {group: at.survival(model, subset, grouping, group) for group in GROUPINGS[grouping]}
     curves = {group: table for group, table in tables.items() if len(table)}
-    panel = Panel(title, curves, at.estimate(model, "logrank", grouping, subset).p)
+    test = at.estimate(model, "logrank", grouping, subset)
+    panel = Panel(title, curves, test.p, at.disclosure.exact)
     has_events = any(part["events"].any() for part in panel.drawn.values())
     # One curve alone, out of several, compares nothing.
     return panel if has_events and len(panel.drawn) >= min(len(curves), 2) else None
@@ -69,9 +65,9 @@ def _ticks(grid: np.ndarray) -> np.ndarray:
 
 
 def _draw_curve(axes: Axes, curve: pd.DataFrame, style: dict[str, Any]) -> None:
-    band = {"color": style["color"], "alpha": 0.13, "linewidth": 0}
+    band = {"color": style["color"], "alpha": 0.13, "linewidth": 0, "step": "post"}
     axes.fill_between(curve["years"], curve["ci_low"], curve["ci_high"], **band)
-    axes.plot(curve["years"], curve["survival"], **style)
+    axes.step(curve["years"], curve["survival"], where="post", **style)
 
 
 def _draw_panel(axes: Axes, panel: Panel, lowest: float) -> None:
@@ -89,16 +85,17 @@ def _draw_panel(axes: Axes, panel: Panel, lowest: float) -> None:
         axes.plot([-0.57, -0.48], [height + 0.015] * 2, clip_on=False, transform=beside, **style)
         at_risk = dict(zip(curve["years"], curve["at_risk"], strict=True))
         for tick in ticks:
-            text = count(at_risk.get(tick, 0)).text
+            text = count(at_risk.get(tick, 0 if panel.exact else math.nan)).text
             axes.text(tick, height, text, size=7, ha="center", transform=place)
-    axes.set(xlabel="Years of follow-up", ylabel="Share free of an event", xticks=ticks)
+    axes.set(xlabel="Years of follow-up", ylabel="Event-free survival", xticks=ticks)
     axes.set(xlim=(-0.07 * grid[-1], 1.03 * grid[-1]), ylim=(lowest, 1 + (1 - lowest) * 0.03))
     axes.text(0.04, 0.03, panel.notes, size=7, transform=beside)
 
 
 def _draw(panels: list[Panel]) -> Canvas:
     figure, all_axes = drawing.panels([p.title for p in panels], lines_below=4, left=1.3, height=2)
-    lowest = min(curve["ci_low"].min() for panel in panels for curve in panel.drawn.values())
+    curves = pd.concat(curve for panel in panels for curve in panel.drawn.values())
+    lowest = curves[["ci_low", "survival"]].stack().min()
     for axes, panel in zip(all_axes, panels, strict=True):
         _draw_panel(axes, panel, max(lowest - 0.2 * (1 - lowest), 0))
     return figure
@@ -108,26 +105,28 @@ def _panels(at: Evaluation, model: str) -> list[Panel]:
     name = drawing.shorten(model, 18)
     by_group = _panel(at, model, "risk_groups", ALL, f"{name} by score")
     confident = None
-    if at.has(model, "harrell_c", subset=CONFIDENT):
+    if at.estimate(model, "harrell_c", subset=CONFIDENT):
         title = f"{name} by class, confident {at.coverage(model, 'harrell_c').text}"
         confident = _panel(at, model, "predicted_class", CONFIDENT, title)
     by_class = confident or _panel(at, model, "predicted_class", ALL, f"{name} by predicted class")
     return [panel for panel in (by_group, by_class) if panel]
 
 
-def survival_figures(evidence: Evidence, at: Evaluation) -> list[Figure]:
-    panels = [panel for model in prognostic_models(at) for panel in _panels(at, model)]
+def survival_figure(evidence: Evidence, at: Evaluation, models: list[str], suffix: str) -> Figure:
+    panels = [panel for model in models for panel in _panels(at, model)]
+    has_classes = any("positive" in panel.curves for panel in panels)
     caption = (
-        "Low and high are the bottom and top fifths of the scores, with ties kept together; "
-        "positive is a score of "
-        f"{THRESHOLD} or more. Kaplan-Meier curves and 95% bands are smoothed from rounded counts. "
-        "Each panel states how far at most they lie from the exact curves, which the analysis "
-        "keeps in curves/survival.csv. A curve ends when a tenth of its group is left or before it "
-        f"could be {CLOSE_ENOUGH} out. With fewer than eight events it is drawn flat, and its band "
-        "shows how low it may lie. Competing events censor."
+        "Kaplan-Meier curves with 95% bands, which step on a grid of round times. Low and high are "
+        "the bottom and top fifths of the scores, with ties kept together"
+        + f"; positive is a score of {THRESHOLD} or more" * has_classes
+        + ". Competing events censor."
+        + evidence.if_rounded(
+            " Each panel states how far at most its curves lie from the exact ones. A curve ends "
+            f"when a tenth of its group is left or before it could be {CLOSE_ENOUGH} out. With "
+            "fewer than eight events it is flat, and its band shows how low it may lie."
+        )
         + " Bands and tests are not clustered by person." * at.clustered
         + evidence.like_paper("Fig. 5")
     )
-    title = at.captioned("Time to a first event")
-    figure = Figure(at.file_name("kaplan-meier"), title, caption, partial(_draw, panels))
-    return [figure] if panels else []
+    name, title = at.file_name("kaplan-meier") + suffix, at.captioned("Event-free survival")
+    return Figure(name, title, caption, partial(_draw, panels) if panels else None)

@@ -1,51 +1,12 @@
-"""Proportions and survival curves, recomputed from rounded counts."""
-
-import math
+"""Survival curves from rounded counts, with a bound on their distance from the exact ones."""
 
 import numpy as np
 import pandas as pd
 
-from cvd_app.report.blocks import Cell, absent, interval
-from cvd_app.report.disclosure import WITHHELD, Z, unrounded
+from cvd_app.report.disclosure.counts import Z, smoothed, unrounded
 
 CLOSE_ENOUGH = 0.1
 """A survival curve is followed only as far as it is sure to be this near the exact one."""
-
-
-def proportion(part: int, rest: int, *, with_interval: bool) -> Cell:
-    """`part` of `part + rest`, with Wilson's interval."""
-    if not (part and rest):
-        return absent(WITHHELD)
-    n = part + rest
-    if not with_interval:
-        return interval(part / n)
-    centre = (part + Z**2 / 2) / (n + Z**2)
-    half = Z * math.sqrt(part * rest / n + Z**2 / 4) / (n + Z**2)
-    return interval(part / n, centre - half, centre + half)
-
-
-def percentage(part: int, whole: int) -> Cell:
-    if not (part and whole):
-        return absent(WITHHELD)
-    share = round(100 * part / whole, 1 if whole >= 5000 or part < whole / 100 else None)
-    return Cell(f"{share}%", {" %": share})
-
-
-def smoothed(cumulative: pd.Series, along: np.ndarray) -> np.ndarray:
-    """A rising rounded count, with each jump spread over the stretch of `along` that it covers.
-
-    Otherwise one person who tips the rounding would count as five, just where few may be left.
-    """
-    counts = cumulative.to_numpy(float)
-    if not len(counts) or counts[0] == counts[-1]:
-        return counts
-    middles = pd.Series(along).groupby(counts).agg(lambda run: (run.min() + run.max()) / 2)
-    # The last count was only just reached, and from there goes on rising at the average rate.
-    top, reached = counts[-1], along[counts.argmax()]
-    end = min(top - 2 + top * (along[-1] - reached) / along[-1], top)
-    places = [along[0], *middles.iloc[1:-1], reached, along[-1]]
-    spread = np.interp(along, places, [*middles.index[:-1], top - 2, end])
-    return np.clip(spread, *unrounded(counts))
 
 
 def _cumulative_hazard(events: np.ndarray, at_risk: np.ndarray, side: int) -> np.ndarray:

@@ -1,10 +1,11 @@
-"""This run beside the figures that the paper states in its text."""
+"""A study that is the paper's, beside the estimates that the paper states in its text."""
 
 from typing import NamedTuple
 
-from cvd_app.report import names
-from cvd_app.report.blocks import Gap, Row, Section, Table, absent, interval
+from cvd_app.report import cells
+from cvd_app.report.blocks import Row, Section, Table
 from cvd_app.report.evidence import Evidence
+from cvd_core.models import CONFIDENT_SUBSETS
 from cvd_core.results import ALL, CONFIDENT
 
 CITATION = "Lee et al., npj Digital Medicine, 2023"
@@ -13,7 +14,7 @@ CITATION = "Lee et al., npj Digital Medicine, 2023"
 class Published(NamedTuple):
     split: str
     model: str
-    figure: tuple[float, float, float]
+    limits: tuple[float, float, float]
     measure: str = "AUROC"
     statistic: str = "auroc"
     term: str = ""
@@ -59,26 +60,27 @@ _PUBLISHED = (
 _THEIR_COHORTS = {"internal": "Samsung Medical Center", "external": "UK Biobank"}
 
 
-def published(evidence: Evidence) -> Section:
+def beside_the_paper(evidence: Evidence) -> Section:
     rows = []
-    for at in evidence.evaluations:
-        for theirs in (figure for figure in _PUBLISHED if figure.split == at.split):
-            key = (theirs.model, theirs.statistic, theirs.term, theirs.subset)
-            digits = 3 if theirs.statistic == "auroc" else 2
-            ours = at.estimate(*key).cell(digits) if at.has(*key) else absent("not in this study")
-            label = (
-                at.label(theirs.model, theirs.subset, "harrell_c") if at.has(*key) else theirs.model
-            )
-            name = f"{names.paper_number(theirs.model, theirs.subset)}: {label}"
-            cells = (name, theirs.measure, interval(*theirs.figure, digits), ours)
-            rows.append(Row(cells, f"{at.title} (the paper: {_THEIR_COHORTS[at.split]})"))
+    for at in evidence.evaluations(evidence.primary):
+        for theirs in _PUBLISHED:
+            ours = at.estimate(theirs.model, theirs.statistic, theirs.term, theirs.subset)
+            if theirs.split == at.split and ours.applies and theirs.model in evidence.paper_numbers:
+                numbers = (
+                    CONFIDENT_SUBSETS if theirs.subset == CONFIDENT else evidence.paper_numbers
+                )
+                name = (
+                    f"{numbers[theirs.model]}: {at.label(theirs.model, theirs.subset, 'harrell_c')}"
+                )
+                quoted = cells.interval(*theirs.limits, 3 if theirs.statistic == "auroc" else 2)
+                group = f"{at.title} (the paper: {_THEIR_COHORTS[at.split]})"
+                rows.append(Row([name, theirs.measure, quoted, ours.cell()], group))
     table = Table(
         "paper",
-        "The paper's published figures beside this run's",
+        "The paper's published estimates beside this run's",
         ["Model", "Measure", "Published in the paper (95% CI)", "This run (95% CI)"],
         rows,
         f"The third column is quoted from the text of {CITATION}, and was not computed here. The "
         "cohorts, weights and some rules differ, so neither column is a test of the other.",
     )
-    nothing = Gap("There is no validation result to set beside the paper's.")
-    return Section("Beside the paper", [table if rows else nothing])
+    return Section("Beside the paper", [table])

@@ -7,37 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from cvd_app.report import drawing
-from cvd_app.report.blocks import count, difference
+from cvd_app.report.cells import count, difference
 from cvd_app.report.drawing import LINE_HEIGHT, WIDTH, Canvas
 
-_STEPS = {
-    "listed": "Listed",
-    "withdrawn": "Withdrew consent",
-    "no_record": "No record, or no date of photograph",
-    "outside_records": "Photographed outside the period of records",
-    "under_18": "Under 18",
-    "retinal_disease": "Retinal disease",
-    "latent_window": "First CVD diagnosis in the latent period",
-    "undated_diagnosis": "CVD diagnosis without a date",
-    "unreadable_diagnosis": "A diagnosis that could not be read",
-    "reported_cvd": "Reported CVD that records do not show",
-}
 _PADDING, _GAP = 0.1, 0.28
 _EDGE: dict[str, Any] = {"color": drawing.GREY, "linewidth": 0.9}
 
 
-def with_titles(attrition: pd.DataFrame) -> pd.DataFrame:
-    """A manifest's own reasons are free text, so those that few people share are not quoted."""
-
-    def title(step: str, removed: int) -> str:
-        if step.startswith("filter_"):
-            return f"Filter on {step.removeprefix('filter_')}"
-        return _STEPS.get(step, step if removed > 5 else "Other reasons")
-
-    return attrition.assign(step=list(map(title, attrition["step"], attrition["people_removed"])))
-
-
-def _size(people: int, photographs: int) -> str:
+def _size(people: float, photographs: float) -> str:
     return f"{count(people).text} people, {count(photographs).text} photographs"
 
 
@@ -80,11 +57,10 @@ def _exclusions(axes: Axes, steps: pd.DataFrame, left: float, top: float) -> Non
 
 def draw_flow(name: str, attrition: pd.DataFrame, splits: dict[str, list[str]]) -> Canvas:
     """From all that was listed, past the exclusions, to a box of lines for each of `splits`."""
-    first, last = attrition.iloc[0], attrition.iloc[-1]
-    steps = attrition.iloc[1:].groupby("step", sort=False, as_index=False).sum()
+    first, steps, last = attrition.iloc[0], attrition.iloc[1:], attrition.iloc[-1]
     spine, box = 1.6, _height(2)
     excluded_top = 0.1 + box + _GAP / 2
-    excluded = _height(len(steps) + 1)
+    excluded = _height(len(steps) + 1) if len(steps) else _GAP / 2
     eligible_top = excluded_top + excluded + _GAP / 2
     splits_top = eligible_top + box + 1.5 * _GAP
     total = splits_top + _height(1 + max(map(len, splits.values()), default=0)) + 0.05
@@ -96,8 +72,9 @@ def draw_flow(name: str, attrition: pd.DataFrame, splits: dict[str, list[str]]) 
     listed = f"Listed in {drawing.shorten(name, 22)}"
     _box(axes, spine, 0.1, 3, [listed, _size(first["people"], first["photographs"])])
     _arrow(axes, (spine, spine), (0.1 + box, eligible_top))
-    _arrow(axes, (spine, 2.4), (excluded_top + excluded / 2,) * 2)
-    _exclusions(axes, steps, 2.4, excluded_top)
+    if len(steps):
+        _arrow(axes, (spine, 2.4), (excluded_top + excluded / 2,) * 2)
+        _exclusions(axes, steps, 2.4, excluded_top)
     _box(axes, spine, eligible_top, 3, ["Eligible", _size(last["people"], last["photographs"])])
     fork = eligible_top + box + 0.6 * _GAP
     for number, (split, lines) in enumerate(splits.items()):

@@ -1,0 +1,76 @@
+"""What a score adds to its baseline in predicting incident events."""
+
+from collections.abc import Iterator
+
+from cvd_app.report.blocks import Figure, Row, Table
+from cvd_app.report.evaluation import Estimate, Evaluation
+from cvd_app.report.evidence import Evidence
+from cvd_app.report.forest import Entry, forest
+from cvd_app.report.questions import Question
+
+ADDED_C = "harrell_c_added_corrected"
+
+
+def test_of_gain(at: Evaluation, model: str, other: str) -> Estimate:
+    """The likelihood-ratio test, or the robust Wald test that replaces it in a clustered sample."""
+    robust = at.estimate(model, "wald_added", other)
+    return robust if robust.applies else at.estimate(model, "likelihood_ratio_added", other)
+
+
+def pairs(at: Evaluation, question: Question, statistic: str) -> Iterator[tuple[str, str]]:
+    """Each model with each that it is measured against, where the statistic has a value for any."""
+    for name, model in question.models.items():
+        found = {other: at.estimate(name, statistic, other) for other in model.comparators}
+        if any(found.values()):
+            yield from ((name, other) for other, estimate in found.items() if estimate.applies)
+
+
+def _row(at: Evaluation, model: str, other: str) -> Row:
+    gain = at.estimate(model, ADDED_C, other)
+    return Row(
+        [
+            *(model, other, gain.count_cell(), gain.count_cell("events"), gain.cell()),
+            at.estimate(model, "harrell_c_added", other).cell(),
+            test_of_gain(at, model, other).p_cell(),
+        ],
+        at.group,
+    )
+
+
+def added_value_table(evidence: Evidence, question: Question, name: str) -> Table:
+    tests = {"likelihood_ratio": "a likelihood-ratio test", "robust_wald": "a robust Wald test"}
+    used = " or ".join(words for key, words in tests.items() if key in evidence.computed.estimators)
+    return Table(
+        name + question.suffix,
+        f"Added value for {evidence.disease('incident', question.outcome)}",
+        [
+            *("Model", "Added to", evidence.unit_heading, "Events", "Gain in C (95% CI)"),
+            *("Apparent gain (95% CI)", "P"),
+        ],
+        [
+            _row(at, *pair)
+            for at in evidence.answering(question)
+            for pair in pairs(at, question, ADDED_C)
+        ],
+        "The gain in Harrell's C when the model's score joins the other's in a Cox model, on the "
+        "rows that both scored. It is corrected for optimism; the apparent gain is not. "
+        f"P is from {used} of the added score.",
+    )
+
+
+def added_value_figure(evidence: Evidence, question: Question, name: str) -> Figure:
+    entries = []
+    for at in evidence.answering(question):
+        lead = question.lead_at(at)
+        gains = [
+            Entry(f"Added to {other}", at.estimate(model, ADDED_C, other))
+            for model, other in pairs(at, question, ADDED_C)
+            if model == lead
+        ]
+        entries += [Entry(at.captioned(lead)), *gains] if lead and gains else []
+    return Figure(
+        name + question.suffix,
+        "Gain in Harrell's C",
+        "Corrected for optimism, with 95% intervals. The dotted line is no gain.",
+        forest(entries, "Gain in Harrell's C", 0),
+    )

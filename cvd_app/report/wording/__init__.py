@@ -1,0 +1,1 @@
+"""The facts that the stages recorded, put into words."""

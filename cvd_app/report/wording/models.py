@@ -1,0 +1,227 @@
+"""Models in words: what each predicts, how it was fitted, and how its scores were made."""
+
+from collections.abc import Iterator
+
+from cvd_app.report import cells, names
+from cvd_app.report.evidence import Evidence
+from cvd_app.report.study_record import ModelRecord, StudyRecord
+from cvd_app.report.wording import equations
+from cvd_core import storage
+from cvd_core.models import BUILT_IN_MODELS, THRESHOLD
+from cvd_core.outputs.model_index import ModelIndex, Recipe
+from cvd_core.targets import Incident, Numeric
+from cvd_ray import backbones
+
+_STARTS = {
+    "autoencoder": "was pretrained as the encoder of an autoencoder",
+    "random": "started from random weights",
+    "imagenet": "started from ImageNet weights",
+}
+_OPTIMIZERS = {"sgd": "stochastic gradient descent", "adam": "Adam", "adamw": "AdamW"}
+_LOSSES = {
+    "probability": "Binary cross-entropy",
+    "risk": "The negative log-likelihood of the hazards",
+    "value": "Squared error",
+}
+
+
+def _predicts(evidence: Evidence, model: ModelRecord) -> str:
+    index = model.index
+    if index.score_kind == "value":
+        return names.variable(index.target.name)
+    if index.outcome is None:
+        return "prevalent disease"
+    own = evidence.named_outcome(index.outcome)
+    title = f"its own study's “{index.outcome}”" if model.brought else own
+    if index.horizon_years:
+        return f"the risk of {title or 'the outcome'} within {names.years(index.horizon_years)}"
+    return f"prevalent {title or 'disease'}"
+
+
+def question(evidence: Evidence, name: str, model: ModelRecord) -> str:
+    """One sentence, such as "“x” predicts age from the photograph alone."."""
+    facts, index = evidence.facts.models.get(name), model.index
+    inputs = names.inputs(facts).removesuffix(", no photograph") if facts else ""
+    sizes = ""
+    if "events" in index.counts:
+        sizes = f", and learnt from {cells.stored_count(index.counts['events']).text} events"
+    twin = f", on the rows of “{index.twin_of}”, whose twin it is" * bool(index.twin_of)
+    source = f" from {inputs}" * bool(inputs)
+    return f"“{name}” predicts {_predicts(evidence, model)}{source}{sizes}{twin}."
+
+
+def _backbone(index: ModelIndex) -> Iterator[str]:
+    if not index.backbone:
+        return
+    init = index.init or ""
+    # Of a file only the name: its folders may tell where data are kept.
+    named = init.removeprefix("hf:") if init.startswith("hf:") else storage.name(init)
+    start = _STARTS.get(init, f"started from {named or 'stored weights'}")
+    blocks = index.recipe.unfrozen_blocks if index.recipe else None
+    then = "was frozen" if index.frozen else "was trained with the head"
+    if blocks is not None and not index.frozen:
+        then = f"had its last {blocks} blocks trained"
+    yield (
+        f"The photograph, cropped to its field of view at {index.backbone.image_size} pixels, was "
+        f"encoded by {backbones.title(index.backbone)}, which {start} and {then}."
+    )
+
+
+def _descent(index: ModelIndex, recipe: Recipe) -> Iterator[str]:
+    if recipe.augment and index.backbone and not index.frozen:
+        yield "Training photographs were randomly flipped, rotated, zoomed and brightened."
+    rate = f"a learning rate of {recipe.learning_rate:g}"
+    if recipe.decay != 1:
+        rate += f", multiplied by {recipe.decay:g} every {recipe.decay_epochs} epochs,"
+    details = [f"batches of {recipe.batch_size}"]
+    details += [f"weight decay {recipe.weight_decay:g}"] * bool(recipe.weight_decay)
+    details += [f"{recipe.warmup_epochs:g} epochs of warm-up"] * bool(recipe.warmup_epochs)
+    details += [f"layer-wise decay {recipe.layer_decay:g}"] * (recipe.layer_decay != 1)
+    length = f"for {recipe.epochs} epochs"
+    if recipe.patience:
+        length = (
+            f"for at most {recipe.epochs} epochs, stopping early after {recipe.patience} without "
+            "improvement in held-out training people"
+        )
+    yield (
+        f"{_LOSSES[index.score_kind]} was minimised by {_OPTIMIZERS[recipe.optimizer]} at {rate} "
+        f"with {names.listed(details)}, {length}."
+    )
+    if recipe.starts_from_probe:
+        yield "The head started along a ridge regression on its inputs."
+    if recipe.averages_weights:
+        yield "The weights kept were the mean over an epoch's steps."
+
+
+def _network(index: ModelIndex) -> Iterator[str]:
+    head, target = index.head, index.target
+    if head.clinical_widths:
+        yield f"Covariates first passed layers of {names.listed(head.clinical_widths)} units."
+    yield f"The head had {names.listed(head.fusion_widths)} units, and dropout {head.dropout:g}."
+    if isinstance(target, Incident):
+        causes = "the outcome and of competing death" if target.causes > 1 else "the outcome"
+        spans = f"{target.intervals} equal intervals" if target.intervals > 1 else "one interval"
+        yield f"It gave the discrete-time hazards of {causes} in {spans} up to the horizon."
+    if index.recipe:
+        yield from _descent(index, index.recipe)
+
+
+def _regression(index: ModelIndex) -> Iterator[str]:
+    target, fit = index.target, index.regression
+    if not isinstance(target, Incident):
+        yield "A logistic regression was fitted."
+    elif target.causes > 1:
+        yield "Cause-specific Cox models were fitted for the outcome and for competing death."
+    else:
+        yield "A Cox model was fitted for the outcome alone, since competing deaths were too few."
+    if fit.principal_components:
+        yield f"The embedding entered as {fit.principal_components} principal components."
+    if fit.penalty:
+        yield "The photograph's terms had a ridge penalty."
+
+
+def fitting(index: ModelIndex) -> Iterator[str]:
+    yield from _backbone(index)
+    yield from _network(index) if index.method == "network" else _regression(index)
+    if index.control_fraction < 1:
+        yield "Controls were undersampled to match the cases."
+    if index.imputes:
+        flagged = any(covariate.has_indicator for covariate in index.covariates)
+        yield (
+            "Missing inputs were imputed with the training rows' mean or commonest value"
+            + ", with an indicator where enough were missing" * flagged
+            + "."
+        )
+    if isinstance(index.target, Numeric) and index.target.gap_trend:
+        yield "The gap's trend on the true value was fitted on people held out from training."
+
+
+def _untrained(evidence: Evidence, models: list[str]) -> Iterator[str]:
+    for name in models:
+        facts = evidence.facts.models[name]
+        if facts.method == "ensemble":
+            members = (f"“{member}”" for member in BUILT_IN_MODELS[name].members)
+            yield f"“{name}” is the mean of {names.listed(members)}."
+        elif facts.method == "column":
+            yield f"“{name}” is a ready-made risk by {evidence.horizon}, taken as given."
+
+
+def scoring(evidence: Evidence, study: StudyRecord) -> Iterator[str]:
+    scored = [cohort.scoring for cohort in study.cohorts.values()]
+    if passes := next((facts.passes for facts in scored if facts.passes), None):
+        yield (
+            f"A network's score was the mean of {passes} MC-dropout passes, the same sampled "
+            "networks for every photograph."
+        )
+    if "confident" in evidence.computed.subsets:
+        yield f"A probability was confident if the central 95% of its passes excluded {THRESHOLD}."
+    if precisions := sorted({each for facts in scored for each in facts.precision.values()}):
+        yield f"Photographs were encoded in {names.listed(precisions)}."
+    if any(model.index.covariates and not model.index.imputes for model in study.models.values()):
+        filling = any(model.index.imputes for model in study.models.values())
+        unless = " and does not impute" * filling
+        yield f"A row that lacked an input had no score from a model that needs it{unless}."
+    models = [name for name in evidence.facts.models if name in evidence.computed.models]
+    yield from _untrained(evidence, models)
+    region = next((facts.score2_region for facts in scored if facts.score2_region), None)
+    yield from equations.described(evidence, models, region)
+
+
+def _quoted(models: list[str]) -> str:
+    return f"{names.listed(f'“{name}”' for name in models)} {'were' if models[1:] else 'was'}"
+
+
+def given(evidence: Evidence) -> Iterator[str]:
+    """Of a table of scores."""
+    facts = evidence.facts
+    taken = [f"the scores ({names.listed(facts.models)})"]
+    taken += ["labels"] * any(sample.labelled for sample in facts.samples)
+    taken += ["follow-up"] * any(sample.followed for sample in facts.samples)
+    yield f"{names.capitalised(names.listed(taken))} were taken as given."
+    yield "A higher score means more risk."
+    if risks := [name for name, model in facts.models.items() if model.score_kind == "risk"]:
+        yield f"{_quoted(risks)} read as risk within {evidence.horizon}."
+    if ranks := [name for name, model in facts.models.items() if model.score_kind == "ranking"]:
+        yield f"{_quoted(ranks)} read as a ranking only, and not calibrated."
+    if facts.control_fraction:
+        kept = names.percent(facts.control_fraction)
+        yield f"Corrected scores assume that training kept {kept} of the controls."
+
+
+def _provenance(evidence: Evidence, name: str, model: ModelRecord) -> Iterator[str]:
+    index, facts = model.index, evidence.facts.models[name]
+    if index.outcome is None and index.score_kind != "value":
+        yield (
+            f"“{name}” was stored by a release that recorded no outcome, so it could not be "
+            "checked that it learnt the outcome that it is evaluated against."
+        )
+    elif model.brought and index.outcome not in (None, *evidence.facts.outcomes):
+        yield f"“{name}” learnt another outcome, “{index.outcome}”."
+    elif model.redefined:
+        yield f"“{name}” learnt “{index.outcome}” under another definition than this study's."
+    if facts.unchecked_overlap:
+        yield (
+            f"“{name}” was trained elsewhere, and a model names nobody, so it could not be checked "
+            f"whether it learnt from people of {names.listed(facts.unchecked_overlap, 'or')}. If "
+            "it did, the results are too favourable."
+        )
+
+
+def cautions(evidence: Evidence) -> Iterator[str]:
+    """What a reader must know about where the models came from."""
+    if not evidence.study:
+        yield "It could not be checked whether the models had been trained on these people."
+        return
+    models = {n: m for n, m in evidence.study.models.items() if n in evidence.facts.models}
+    for name, model in models.items():
+        yield from _provenance(evidence, name, model)
+    earlier: dict[tuple[str, ...], list[str]] = {}
+    for name, model in models.items():
+        if model.refreshed:
+            people = cells.stored_count(model.index.counts.get("people", 0)).text
+            earlier.setdefault(model.refreshed, []).append(f"“{name}” ({people} people)")
+    for cohorts, trained in earlier.items():
+        yield (
+            f"{names.listed(trained)} learnt from an earlier version of {names.listed(cohorts)}, "
+            "whose people have changed since."
+        )
