@@ -7,8 +7,6 @@ from cvd_core.clinical.equations import EQUATIONS
 from cvd_core.clinical.equations.equation import Columns, Equation
 from cvd_core.errors import InputError
 
-INPUTS = {name: equation.inputs for name, equation in EQUATIONS.items()}
-
 PCE_CATEGORIES = ("low", "borderline", "intermediate", "high")
 _PCE_CUTS = (0.05, 0.075, 0.2)
 

@@ -31,6 +31,8 @@ def select(
         image_draw=uniform(scored["image_id"], seed, "explain"),
     ).sort_values(["person_draw", "image_draw"], ignore_index=True)
     eligible = rows[rows["split"].isin(held_out) & rows["exclusion"].isna()]
+    if kind == "risk":  # prevalent cases are not at risk
+        eligible = eligible[eligible["label"].fillna(0) == 0]
     eligible = eligible.drop_duplicates("person_id")
 
     sample = eligible.index[: settings.people]

@@ -5,6 +5,7 @@ import faulthandler
 import os
 import pickle
 import platform
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -79,7 +80,16 @@ class ChildDecoder:
             self._child = None
 
 
-def keep_freed_memory() -> None:
+def suit_process() -> None:
+    """Make a worker or a child process fit for `prepare`."""
+    # Ray's handler of these can fault in its turn, and then loops until the hang is noticed.
+    for fault in (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT):
+        with suppress(ValueError):  # only the main thread may
+            signal.signal(fault, signal.SIG_DFL)
+    _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
     """glibc returns each photograph's buffers to the kernel; new ones cost a tenth of decoding."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
@@ -88,7 +98,7 @@ def keep_freed_memory() -> None:
 
 
 def _serve() -> None:
-    keep_freed_memory()
+    suit_process()
     # A codec that prints must not write into the answers.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

@@ -60,7 +60,7 @@ class Job:
 
     def decode(self, batch: pa.Table) -> pa.Table:
         """Return `decoded`, on a Ray worker, which a file may kill."""
-        decoder.keep_freed_memory()
+        decoder.suit_process()
         tally = self.tally(batch["batch"][0].as_py())
         earlier = patiently(lambda: self._begin_attempt(tally))
         with closing(decoder.ChildDecoder()) as child:

@@ -28,19 +28,17 @@ class CohortScoring:
     models: list[Model]
     untrained: Sequence[Scorer]
     settings: ScoringSettings
-    store: str
+    encoded: Encoded
     tally: Tally
 
     def scores(self) -> Iterator[pa.Table]:
         """Yield the rows of the scores table, a few thousand photographs at a time."""
-        encoded = Encoded.of(self.store, self.rows["image_id"], pa.nulls(len(self.rows)), {})
-        if encoders := [model.encoder for model in self.models if model.encoder]:
-            encoded = encode_photographs(self.rows, encoders, self.store, self.settings)
         scorers: list[Scorer] = [*self.models, *self.untrained]
         read = {"person_id", "image_id"}.union(*(scorer.columns for scorer in scorers))
+        inputs = self.rows.select([name for name in self.rows.column_names if name in read])
         scored = datasets.map_in_order(
-            partial(score_partition, scorers=scorers, store=self.store),
-            encoded.partitions(self.rows.select([n for n in self.rows.column_names if n in read])),
+            partial(score_partition, scorers=scorers, store=self.encoded.store),
+            self.encoded.partitions(inputs),
             core_seconds=len(self.rows) * sum(model.core_seconds_a_row for model in self.models),
             workers=self.settings.workers,
         )
@@ -69,13 +67,16 @@ def prepare_scoring(
     layout: Layout,
     cohort: str,
 ) -> CohortScoring:
-    """Return the scoring of these rows, with each backbone's precision settled."""
+    """Return the scoring of these rows, with each precision settled and the features stored."""
     _warn_of_empty_inputs(models, rows)
     store = store_of(layout, cohort)
     settled = precision.settle(models, rows, store, layout.root, settings)
+    encoded = Encoded.of(store, rows["image_id"], pa.nulls(len(rows), pa.string()), {})
+    if encoders := [model.encoder for model in settled if model.encoder]:
+        encoded = encode_photographs(rows, encoders, store, settings)
     names = [*(model.name for model in settled), *(scorer.name for scorer in untrained)]
     tally = Tally(names, next((model.name for model in settled if model.encoder), None))
-    return CohortScoring(rows, settled, untrained, settings, store, tally)
+    return CohortScoring(rows, settled, untrained, settings, encoded, tally)
 
 
 def _warn_of_empty_inputs(models: Sequence[Model], rows: pa.Table) -> None:

@@ -52,7 +52,9 @@ def test_a_cohort_without_labels_is_shown_by_prediction():
 
 
 def test_a_risk_is_shown_from_the_highest_and_the_lowest_tenth():
-    rows = scored(100).assign(split="internal", exclusion=None, score=np.arange(200) // 2 / 1000)
+    rows = scored(100).assign(
+        split="internal", exclusion=None, label=0, score=np.arange(200) // 2 / 1000
+    )
     shown = choose(rows, kind="risk", per_outcome=4).groupby("shown_as").score
     assert shown.size().to_dict() == {"high_score": 4, "low_score": 4}
     assert shown.min()["high_score"] >= 0.09

@@ -141,7 +141,11 @@ def test_importance_is_aggregate_and_safe_to_open(study):
     assert ",'=logistic," in text
     assert "eye" not in text
     assert "retinal_age" not in text
-    assert set(importance.n) == {16}
+    assert importance.n.groupby("model").max().to_dict() == {
+        "<b>net": 16,
+        "=logistic": 16,
+        "risk": 8,
+    }
     values = importance.mean_abs_shapley["<b>net"]
     assert (values.idxmax(), values[IGNORED]) == ("photograph", 0)
     assert values["age"] == pytest.approx(np.abs(sample.shapley_age).mean())
