@@ -1,7 +1,8 @@
 """`cvd analyze --scores` beside a scikit-learn and lifelines script, and beside rapidstats.
 
 The script's bootstrap is a plain loop, so by default 40 resamples of each score are timed and
-scaled to 1,000. `--script-resamples 1000` times them all.
+scaled to 1,000. `--script-resamples 1000` times them all. The part `outcomes` times risks by a
+horizon, with their added value, against one outcome and against twenty.
 """
 
 import argparse
@@ -28,31 +29,32 @@ from spark_etl.analysis.statistics.survival import Timeline
 from tests.analysis.samples import simulate
 
 RESAMPLES = 1000
-PARTS = ("command", "fits", "scaling")
+PARTS = ("command", "fits", "outcomes", "scaling")
+OUTCOMES = 20
 
 
-def write_scores(path: Path, people: int) -> Path:
+def simulate_days(people: int, seed: int) -> pd.DataFrame:
+    rows = simulate(people, seed, log_odds=-3, years_to_event=100, years_to_death=150)
+    return rows.assign(time_years=(rows["time_years"] * 365.25).round() / 365.25)
+
+
+def write_scores(path: Path, people: int, outcomes: int = 1) -> Path:
     """Two correlated eyes a person, in shuffled order, with follow-up counted in days."""
-    rows = simulate(people, log_odds=-3, years_to_event=100, years_to_death=150)
-    rows["time_years"] = (rows["time_years"] * 365.25).round() / 365.25
+    rows = simulate_days(people, 0)
+    for number in range(1, outcomes):
+        further = simulate_days(people, number)[["label", "time_years", "event"]]
+        rows = rows.join(further.add_prefix(f"outcome{number}_"))
     rows[list(SCORES)] = rows[["a", "b"]].round(8)
     shuffled = rows.drop(columns=["a", "b", "diabetes"]).sample(frac=1, random_state=0)
     pyarrow.csv.write_csv(pa.Table.from_pandas(shuffled, preserve_index=False), path)
     return path
 
 
-def run_command(scores: Path, out: Path) -> tuple[float, float]:
+def run_command(scores: Path, out: Path, *options: str) -> tuple[float, float]:
     """Seconds, and the peak resident gigabytes of all its processes together."""
     columns = [part for score in SCORES for part in ("--score", score)]
-    command = [
-        Path(sys.executable).with_name("cvd"),
-        "analyze",
-        "--scores",
-        scores,
-        *columns,
-        "--out",
-        out,
-    ]
+    analyze = [sys.executable, "-m", "cvd_app", "analyze"]
+    command = [*analyze, "--scores", scores, *columns, *options, "--out", out]
     started, peak = time.perf_counter(), 0
     process = psutil.Popen(command, stdout=subprocess.DEVNULL)
     while process.poll() is None:
@@ -76,10 +78,20 @@ def compare_with_script(scores: Path, out: Path, ours: float, resamples: int) ->
     found = estimates.set_index(["model", "statistic", "term"])["estimate"]
     gap = max(
         abs(found[score, *name.split(":")] / value - 1)
-        for score, figures in script["figures"].items()
-        for name, value in figures.items()
+        for score, estimates in script["estimates"].items()
+        for name, value in estimates.items()
     )
-    print(f"largest relative difference from the script's figures: {gap:.1e}")
+    print(f"largest relative difference from the script's estimates: {gap:.1e}")
+
+
+def compare_outcomes(folder: Path, people: int) -> None:
+    scores, first = write_scores(folder / "outcomes.csv", people, OUTCOMES), None
+    for count in (1, OUTCOMES):
+        options = ["--horizon=10", f"--baseline={SCORES[1]}"]
+        options += [f"--outcome=outcome{number}" for number in range(count)]
+        seconds, memory = run_command(scores, folder / f"outcomes-{count}", *options)
+        show(f"ten-year risks, {count} outcome(s), {memory:.1f} GB", seconds, first)
+        first = seconds
 
 
 def compare_fits(scores: Path) -> None:
@@ -121,10 +133,11 @@ def show(what: str, seconds: float, reference: float | None = None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="toy size")
+    parser.add_argument("--people", type=int, default=250_000, help="each has two rows")
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     parser.add_argument("--script-resamples", type=int, default=40)
     arguments = parser.parse_args()
-    people = 2_500 if arguments.quick else 250_000
+    people = 2_500 if arguments.quick else arguments.people
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         scores = write_scores(folder / "scores.csv", people)
@@ -135,6 +148,8 @@ def main() -> None:
             show(f"cvd analyze, {2 * people:,} rows, {memory:.1f} GB", ours)
         if "command" in arguments.only:
             compare_with_script(scores, folder / "out", ours, arguments.script_resamples)
+        if "outcomes" in arguments.only:
+            compare_outcomes(folder, people)
         if "scaling" in arguments.only:
             large = write_scores(folder / "large.csv", 10 * people)
             seconds, memory = run_command(large, folder / "large")

@@ -1,4 +1,4 @@
-"""The alternative: the paper's unclustered figures from pandas, scikit-learn and lifelines.
+"""The alternative: the paper's unclustered estimates from pandas, scikit-learn and lifelines.
 
 Usage: python -m benchmarks.statistics_script SCORES.csv RESAMPLES. Prints JSON.
 """
@@ -56,30 +56,32 @@ def future_disease(rows: pd.DataFrame, score: str) -> dict[str, float]:
         "risk_groups": pd.qcut(rows[score], [0, 0.2, 0.8, 1], ["low", "intermediate", "high"]),
         "predicted_class": pd.cut(rows[score], [0, 0.5, 1], False, ["negative", "positive"]),
     }
-    figures = {}
+    estimates = {}
     for name, group in groupings.items():
         for _, members in follow_up.groupby(group, observed=True):
             KaplanMeierFitter().fit(members["time_years"], members["ended"])
         test = multivariate_logrank_test(follow_up["time_years"], group, follow_up["ended"])
-        figures[f"logrank:{name}"] = test.test_statistic
+        estimates[f"logrank:{name}"] = test.test_statistic
         terms = pd.get_dummies(group, drop_first=True)
         for statistic, covariates in (("hr", []), ("hr_adjusted", ["age", "male"])):
             data = pd.concat([follow_up, terms, rows[covariates]], axis=1)
             ratios = CoxPHFitter().fit(data, "time_years", "ended").hazard_ratios_
-            figures |= {f"{statistic}:{term}": ratios[term] for term in terms}
-    return figures
+            estimates |= {f"{statistic}:{term}": ratios[term] for term in terms}
+    return estimates
 
 
 def main(path: str, resamples: int) -> None:
     rows = pd.read_csv(path).assign(male=lambda rows: rows["sex"] == "M")
     case, at_risk = rows["label"].to_numpy() == 1, rows.dropna(subset="time_years")
-    figures = {s: present_disease(rows, s) | future_disease(at_risk, s) for s in SCORES}
+    estimates = {s: present_disease(rows, s) | future_disease(at_risk, s) for s in SCORES}
     p_value = delong_p(case, *(rows[score].to_numpy() for score in SCORES))
     started = time.perf_counter()
     intervals = [bootstrap(case, rows[score].to_numpy(), resamples) for score in SCORES]
     seconds = time.perf_counter() - started
     print(
-        json.dumps({"figures": figures, "p": p_value, "intervals": intervals, "bootstrap": seconds})
+        json.dumps(
+            {"estimates": estimates, "p": p_value, "intervals": intervals, "bootstrap": seconds}
+        )
     )
 
 
