@@ -25,3 +25,14 @@ def uniform(keys: Iterable[str], seed: int, purpose: str) -> NDArray[np.float64]
 def is_internal(person_ids: Iterable[str], seed: int, fraction: float) -> NDArray[np.bool_]:
     """Whether each person of a development cohort is among the `fraction` that is held out."""
     return uniform(person_ids, seed, "split") < fraction
+
+
+def stratified_folds(draws: NDArray[np.float64], strata: NDArray, folds: int) -> NDArray[np.int64]:
+    """A fold from 1 to `folds` for each person, given their `uniform` draws.
+
+    People are dealt out stratum after stratum, so no two folds differ by more than one person in
+    any stratum. Unequal shares of cases would bias an estimate that pools the folds downwards.
+    """
+    dealt = np.empty(len(draws), np.int64)
+    dealt[np.lexsort((draws, strata))] = np.arange(len(draws)) % folds + 1
+    return dealt

@@ -26,3 +26,10 @@ def on_each_step(dataset: "ray.data.Dataset", check: Callable[[], None]) -> None
             check()
 
     dataset.context.custom_execution_callback_classes = [Check]
+
+
+def plain_trainer() -> Any:
+    """Return the class of Ray Train's that all its frameworks' trainers extend."""
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    return DataParallelTrainer

@@ -6,35 +6,21 @@ meets the old model or the new one.
 """
 
 import hashlib
-import io
 import json
+import shutil
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
-import numpy as np
 from pydantic import ValidationError
 
 from cvd_core import storage
-from cvd_core.catalogue import ModelKind
 from cvd_core.errors import InputError
 from cvd_core.outputs.freshness import MODEL_INDEX
 from cvd_core.outputs.model_index import (
-    CLINICAL_WIDTHS,
-    DROPOUT,
-    FUSION_WIDTHS,
-    Architecture,
     ModelIndex,
 )
 from cvd_core.outputs.provenance import fingerprint, require_known_format
-from cvd_core.outputs.training_provenance import (  # noqa
-    CohortSplit,
-    Record,
-    describe_cohort,
-    describe_split,
-    may_evaluate,
-)
-from cvd_core.outputs.training_provenance import TrainingProvenance as Exposure  # noqa
-from cvd_core.outputs.training_provenance import learnt_from as exposures_to  # noqa
 
 HEAD = "head.safetensors"
 WEIGHTS = "weights.safetensors"
@@ -47,19 +33,31 @@ STORED_MASKS = 1000
 _FILES_PREFIX = "files-"
 
 
-def architecture_of(kind: ModelKind, backbone: str, image_size: int) -> Architecture:
-    shape: dict[str, Any] = {"risk_factors": kind.risk_factors}
-    if kind.uses_photograph:
-        shape |= {"backbone": backbone, "image_size": image_size}
-    if kind.family == "network":
-        clinical = CLINICAL_WIDTHS if kind.risk_factors else ()
-        shape |= {"clinical_widths": clinical, "fusion_widths": FUSION_WIDTHS, "dropout": DROPOUT}
-    return Architecture(**shape)
+@dataclass(frozen=True)
+class StoredFile:
+    """A file that several models share, such as a frozen backbone's."""
+
+    location: str
+    digest: str
+
+    @classmethod
+    def at(cls, location: str) -> Self:
+        return cls(location, _digest(storage.read_bytes(location)))
+
+    def copy_to(self, location: str) -> None:
+        """On one disk the copy is a hard link, so thirty models do not hold thirty backbones."""
+        with storage.local_copy(self.location) as source, storage.publishing(location) as draft:
+            draft.unlink(missing_ok=True)
+            try:
+                draft.hardlink_to(source)
+            except OSError:
+                shutil.copyfile(source, draft)
 
 
-class Scale(Record):
-    mean: float
-    scale: float
+def _digest(content: bytes | StoredFile) -> str:
+    return (
+        content.digest if isinstance(content, StoredFile) else hashlib.sha256(content).hexdigest()
+    )
 
 
 def read_index(folder: str) -> ModelIndex:
@@ -95,34 +93,21 @@ def read_file(folder: str, index: ModelIndex, name: str) -> bytes:
     return content
 
 
-def read_masks(folder: str, index: ModelIndex, passes: int) -> np.ndarray | None:
-    """The first `passes` dropout masks, [passes, units], ready to multiply by; None without."""
-    if not index.head.dropout_units:
-        return None
-    kept = np.load(io.BytesIO(read_file(folder, index, MASKS)), allow_pickle=False)
-    if not 1 <= passes <= len(kept):
-        raise InputError(f"passes must be from 1 to {len(kept)}, the masks that {folder} holds.")
-    return scale_masks(kept[:passes], index.head)
-
-
-def draw_masks(head: Any, count: int, random: np.random.Generator) -> np.ndarray:
-    """Which units each of `count` sampled networks keeps."""
-    return random.random((count, head.dropout_units)) >= head.dropout
-
-
-def scale_masks(kept: np.ndarray, head: Any) -> np.ndarray:
-    return kept.astype(np.float32) / np.float32(1 - head.dropout)
-
-
 def publish(
-    folder: str, index: ModelIndex, files: Mapping[str, bytes], documents: Mapping[str, bytes]
+    folder: str,
+    index: ModelIndex,
+    files: Mapping[str, bytes | StoredFile],
+    documents: Mapping[str, bytes],
 ) -> ModelIndex:
     """Write the `files` that the model needs and `documents` for people, then the index."""
-    digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    digests = {name: _digest(content) for name, content in files.items()}
     index = index.model_copy(update={"files": digests})
     here = files_folder(folder, index)
     for name, content in files.items():
-        storage.write_bytes(storage.join(here, name), content)
+        if isinstance(content, StoredFile):
+            content.copy_to(storage.join(here, name))
+        else:
+            storage.write_bytes(storage.join(here, name), content)
     for name, content in documents.items():
         storage.write_bytes(storage.join(folder, name), content)
     storage.write_bytes(storage.join(folder, MODEL_INDEX), index.model_dump_json(indent=2).encode())

@@ -17,22 +17,6 @@ FUSION_WIDTHS = (128, 64, 64, 32)
 DROPOUT = 0.3
 
 
-class Architecture(Record):
-    """The shape of a network. With no widths it is a logistic regression."""
-
-    backbone: Literal["densenet169", "densenet121", "densenet-tiny"] | None = None
-    image_size: int | None = None
-    risk_factors: tuple[str, ...] = ()
-    clinical_widths: tuple[int, ...] = ()
-    fusion_widths: tuple[int, ...] = ()
-    dropout: float = 0.0
-
-    @property
-    def dropout_units(self) -> int:
-        """The length of a mask: dropout follows every fusion layer but the first."""
-        return sum(self.fusion_widths[1:])
-
-
 class HeadShape(Record):
     """The layers above the backbone. With no widths the head is a regression."""
 
@@ -71,7 +55,7 @@ class Recipe(Record):
     validation_fraction: float | None = None
     """None if nobody was held out."""
     averages_weights: bool = False
-    """Whether the weights kept are a moving average of the last steps'."""
+    """Whether the weights kept are the mean over an epoch's steps."""
     starts_from_probe: bool = False
     """Whether the head started along a ridge regression on all its inputs."""
     augment: bool = False
@@ -79,6 +63,8 @@ class Recipe(Record):
     keeps_batch_statistics: bool = False
     """Whether BatchNorm kept its pretrained statistics while the backbone was fine-tuned."""
     workers: int = 1
+    precision: str = "float32"
+    """What the backbone computed in. Weights are always float32."""
 
 
 class Regression(Record):
@@ -125,8 +111,6 @@ class ModelIndex(Record):
     packages: dict[str, str] = Field(default_factory=package_versions)
     files: dict[str, str] = {}
     """The SHA-256 of each file."""
-    architecture: Architecture = Architecture()
-    settings: dict[str, Any] = {}
 
     @property
     def uses_photograph(self) -> bool:
@@ -157,17 +141,17 @@ class ModelIndex(Record):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, fields: Any) -> Any:
-        is_old = isinstance(fields, dict) and "architecture" in fields and "head" not in fields
+        is_old = isinstance(fields, dict) and "architecture" in fields
         return fields | _from_version_1(fields) if is_old else fields
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     """The fields that a model of prevalent disease left unsaid, or kept elsewhere."""
-    shape, settings = dict(fields["architecture"]), fields.get("settings", {})
+    shape, settings = fields["architecture"], fields["settings"]
     is_network = bool(shape["fusion_widths"])
     return {
         "method": "network" if is_network else "logistic",
-        "target": Prevalent(control_fraction=fields.get("control_fraction", 1.0)),
+        "target": Prevalent(control_fraction=fields["control_fraction"]),
         "covariates": [
             Covariate(name=name, categories=SEXES if name == "sex" else ())
             for name in shape["risk_factors"]

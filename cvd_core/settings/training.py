@@ -1,43 +1,58 @@
 """The [training] section."""
 
-import re
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from cvd_core import storage
-from cvd_core.settings.base import Location, Section, suggestion
+from cvd_core.settings.backbones import BackboneSettings
+from cvd_core.settings.base import Location
 
-HUB_PREFIX = "hf:"
-_NAMED_STARTS = ["autoencoder", "random", "imagenet"]
-_WEIGHT_FILES = (".safetensors", ".h5")
+PAPER = {"recipe": "paper"}
+_BY_RECIPE = "Default: the recipe's."
 
 
-class TrainingSettings(Section):
-    backbone: Literal["densenet169", "densenet121", "densenet-tiny"] = Field(
-        "densenet169", description="The network that reads the photograph."
-    )
-    image_size: int = Field(448, ge=32, le=2048, description="The side of a crop, in pixels.")
-    epochs: int = Field(20, ge=1, le=10_000, description="Passes over the training rows.")
-    init: str = Field(
-        "autoencoder",
-        description="The backbone's start: autoencoder, random, imagenet, hf:OWNER/NAME or a file.",
-    )
+class TrainingSettings(BackboneSettings):
     freeze_backbone: bool = Field(
         False, description="Train only the heads, on stored features, without augmentation."
     )
-    batch_size: int = Field(4, ge=1, le=65_536, description="Rows in a step, on each worker.")
-    optimizer: Literal["sgd", "adam", "adamw"] = Field("sgd", description="The optimiser.")
-    learning_rate: float = Field(0.001, gt=0, description="The first rate, for one worker.")
+    folds: int | None = Field(
+        None, ge=2, le=100, description="Also cross-validate every model, in this many folds."
+    )
+    recipe: Literal["auto", "paper"] = Field(
+        "auto", description="auto suits the defaults below to each model. paper: plain SGD for all."
+    )
+    epochs: int | None = Field(
+        None, ge=1, le=10_000, description=f"The most passes over the training rows. {_BY_RECIPE}"
+    )
+    batch_size: int | None = Field(
+        None, ge=1, le=65_536, description=f"Rows in a step, on each worker. {_BY_RECIPE}"
+    )
+    optimizer: Literal["sgd", "adam", "adamw"] | None = Field(
+        None, description=f"The optimiser. {_BY_RECIPE}"
+    )
+    learning_rate: float | None = Field(
+        None, gt=0, description=f"The first rate, for one worker. {_BY_RECIPE}"
+    )
     momentum: float = Field(0.0, ge=0, lt=1, description="For sgd.")
+    weight_decay: float | None = Field(
+        None, ge=0, description=f"Decoupled weight decay. {_BY_RECIPE}"
+    )
     decay: float = Field(0.9, gt=0, le=1, description="What the rate is multiplied by.")
     decay_epochs: int = Field(10, ge=1, description="Epochs between two decays.")
+    warmup_epochs: float | None = Field(
+        None, ge=0, description=f"Epochs over which a backbone's rate rises from 0. {_BY_RECIPE}"
+    )
+    layer_decay: float | None = Field(
+        None, gt=0, le=1, description=f"A block's rate as a share of the next one's. {_BY_RECIPE}"
+    )
     augment: bool = Field(True, description="Random flips, rotation, brightness and zoom.")
     patience: int | None = Field(
-        None, ge=1, description="Stop after this many epochs without a better validation loss."
+        None,
+        ge=0,
+        description="Epochs without a lower validation loss before stopping; 0 never stops.",
     )
     validation_fraction: float = Field(
-        0.15, gt=0, lt=1, description="With patience, the share of development people held out."
+        0.15, gt=0, lt=1, description="The share of development people held out to stop early."
     )
     pretraining_manifest: Location | None = Field(
         None, description="Unlabelled photographs for the autoencoder. Default: development's."
@@ -48,47 +63,34 @@ class TrainingSettings(Section):
     pretraining_epochs: int | None = Field(
         None, ge=1, le=10_000, description="Epochs of the autoencoder. Default: epochs."
     )
-    workers: int = Field(1, ge=1, description="Ray Train workers. They share every step.")
+    workers: int = Field(1, ge=1, description="Ray Train workers.")
     device: Literal["auto", "cpu", "gpu"] = Field(
-        "auto", description="auto takes one GPU for each worker if Ray has any."
+        "auto", description="auto gives each worker a GPU if Ray has any that TensorFlow can use."
     )
-    mixed_precision: bool = Field(True, description="Compute the backbone in float16 on a GPU.")
+    mixed_precision: bool = Field(
+        True,
+        description="Train the backbone in float16 on a GPU, or bfloat16 on a CPU that has it.",
+    )
+    xla: bool = Field(True, description="Compile the backbone's step with XLA on a GPU.")
     max_failures: int = Field(3, ge=0, description="Restarts after a worker dies.")
 
-    @property
-    def init_file(self) -> str | None:
-        named = self.init in _NAMED_STARTS or self.init.startswith(HUB_PREFIX)
-        return None if named else self.init
-
-    def for_pretraining(self) -> Self:
-        """The autoencoder's recipe. The paper gives none, and plain SGD barely moves a U-Net."""
-        recipe = {"optimizer": "adam", "learning_rate": 0.0001, "momentum": 0.0, "patience": None}
-        return self.model_copy(update=recipe | {"epochs": self.pretraining_epochs or self.epochs})
-
-    @field_validator("init")
+    @model_validator(mode="before")
     @classmethod
-    def _known_start(cls, init: str, info: ValidationInfo) -> str:
-        if init.startswith(HUB_PREFIX):
-            if not re.fullmatch(r"[\w.-]+/[\w.-]+", init.removeprefix(HUB_PREFIX)):
-                raise ValueError("must look like hf:timm/densenet121.tv_in1k")
-            return init
-        if init in _NAMED_STARTS:
-            return init
-        if init.endswith(_WEIGHT_FILES) and ("://" not in init or storage.is_s3(init)):
-            return storage.resolve(init, (info.context or {}).get("folder"))
-        raise ValueError(
-            f"is neither a known start nor a local or s3:// {' or '.join(_WEIGHT_FILES)} file. "
-            + suggestion(init, _NAMED_STARTS)
-        )
+    def _freeze_what_cannot_learn(cls, given: Any) -> Any:
+        if isinstance(given, dict) and str(given.get("backbone")).lower().endswith(".onnx"):
+            return {"freeze_backbone": True} | given
+        return given
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
-        if self.init == "imagenet" and self.backbone == "densenet-tiny":
-            raise ValueError("densenet-tiny has no ImageNet weights. Use densenet121.")
+        if not (self.can_fine_tune or self.freeze_backbone):
+            raise ValueError("An ONNX backbone cannot be fine-tuned. Remove freeze_backbone.")
+        if self.unfrozen_blocks and self.freeze_backbone:
+            raise ValueError("unfrozen_blocks is only used with freeze_backbone = false.")
         if self.pretraining_manifest and self.init != "autoencoder":
             raise ValueError('pretraining_manifest is only used with init = "autoencoder".')
         if self.pretraining_images and not self.pretraining_manifest:
             raise ValueError("pretraining_images needs pretraining_manifest.")
-        if self.momentum and self.optimizer != "sgd":
+        if self.momentum and self.optimizer not in (None, "sgd"):
             raise ValueError('momentum is only used with optimizer = "sgd".')
         return self

@@ -42,6 +42,10 @@ class Incident(Target):
         return f"{self.name} within {self.horizon_years:g} years"
 
     @property
+    def learns_from(self) -> tuple[str, ...]:
+        return ("time_years", "event")
+
+    @property
     def output_count(self) -> int:
         """All of the outcome's intervals come before those of competing death."""
         return self.causes * (self.intervals + self.learns_past_horizon)

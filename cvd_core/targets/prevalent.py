@@ -25,6 +25,10 @@ class Prevalent(Target):
     score_kind: ClassVar[ScoreKind] = "probability"
     undersamples: ClassVar[bool] = True
 
+    @property
+    def learns_from(self) -> tuple[str, ...]:
+        return ("label",)
+
     def eligible(self, rows: pd.DataFrame) -> pd.Series:
         return rows["label"].notna()
 

@@ -71,6 +71,11 @@ class Target(BaseModel):
         return ()
 
     @property
+    def learns_from(self) -> tuple[str, ...]:
+        """The columns that `labels` reads."""
+        return self.columns
+
+    @property
     def output_count(self) -> int:
         return 1
 

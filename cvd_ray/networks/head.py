@@ -112,7 +112,8 @@ def is_learnt_by_descent(name: str) -> bool:
 
 def draw_masks(shape: HeadShape, count: int, random: np.random.Generator) -> np.ndarray:
     """Which units each of `count` sampled networks keeps."""
-    return random.random((count, shape.dropout_units)) >= shape.dropout
+    draws = random.integers(1 << 16, size=(count, shape.dropout_units), dtype=np.uint16)
+    return draws >= round(shape.dropout * (1 << 16))
 
 
 def scale_masks(kept: np.ndarray, shape: HeadShape) -> np.ndarray:

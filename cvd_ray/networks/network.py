@@ -50,21 +50,29 @@ class Network:
         self, features: Tensor | None, matrix: Tensor | None, masks: np.ndarray | None
     ) -> Tensor:
         """What `Predictor.passes` gives, as a tensor that gradients pass through."""
-        offered = {FEATURES: features, COVARIATES: matrix}
-        names = self.head.head.input_widths
-        inputs = {name: tf.cast(offered[name], tf.float32)[:, None] for name in names}
-        sampled = {} if masks is None else {MASKS: tf.constant(masks)}
-        return self.target.score(keras.ops, self.head(inputs | sampled))
+        return self.target.score(keras.ops, self._outputs(features, matrix, masks))
 
     def feature_gradients(
         self, features: np.ndarray, matrix: np.ndarray | None, masks: np.ndarray | None
     ) -> np.ndarray:
-        """The gradient of each row's score by its features, [n, d]."""
+        """The direction in which each row's features raise its score, [n, d]."""
         watched = tf.constant(features, tf.float32)
         with tf.GradientTape() as tape:
             tape.watch(watched)
-            scores = tf.reduce_mean(self.passes(watched, matrix, masks), axis=1)
-        return np.asarray(tape.gradient(scores, watched))
+            outputs = self._outputs(watched, matrix, masks)
+            # A lone output rises with the score, and unlike a probability it never saturates.
+            is_lone = outputs.shape[-1] == 1
+            rising = outputs[..., 0] if is_lone else self.target.score(keras.ops, outputs)
+            means = tf.reduce_mean(rising, axis=1)
+        return np.asarray(tape.gradient(means, watched))
+
+    def _outputs(
+        self, features: Tensor | None, matrix: Tensor | None, masks: np.ndarray | None
+    ) -> Tensor:
+        offered = {FEATURES: features, COVARIATES: matrix}
+        names = self.head.head.input_widths
+        inputs = {name: tf.cast(offered[name], tf.float32)[:, None] for name in names}
+        return self.head(inputs if masks is None else inputs | {MASKS: tf.constant(masks)})
 
 
 def values_of(variables: Mapping[str, keras.Variable]) -> Weights:

@@ -9,10 +9,11 @@ import safetensors.numpy
 
 from cvd_core.errors import InputError
 from cvd_core.outputs import model_folder
+from cvd_core.outputs.backbone_spec import BackboneSpec
 from cvd_core.outputs.model_folder import HEAD, MASKS, STORED_MASKS, WEIGHTS
 from cvd_core.outputs.model_index import HeadShape, ModelIndex
 from cvd_core.outputs.training_provenance import TrainingProvenance
-from cvd_ray.backbones.interface import Backbone
+from cvd_ray.backbones.interface import SPEC_KEY, Backbone
 from cvd_ray.networks.head import Weights, draw_masks, scale_masks
 
 TRAINED_ON = "trained_on"
@@ -38,9 +39,14 @@ def backbone_files(
     backbone: Backbone, trained_on: Sequence[TrainingProvenance] = ()
 ) -> dict[str, bytes]:
     """A backbone's weights and its export."""
-    seen = {TRAINED_ON: json.dumps([splits.model_dump() for splits in trained_on])}
-    weights = safetensors.numpy.save(backbone.weights(), backbone.metadata() | seen)
-    return {WEIGHTS: weights} | backbone.files()
+    return {WEIGHTS: weights_file(backbone.weights(), backbone.spec, trained_on)} | backbone.files()
+
+
+def weights_file(
+    weights: Weights, spec: BackboneSpec, trained_on: Sequence[TrainingProvenance]
+) -> bytes:
+    seen = json.dumps([splits.model_dump() for splits in trained_on])
+    return safetensors.numpy.save(weights, {SPEC_KEY: spec.model_dump_json(), TRAINED_ON: seen})
 
 
 def trained_on_in(header: Mapping[str, str]) -> tuple[TrainingProvenance, ...]:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import ray.train
 from safetensors import safe_open
 from safetensors.numpy import save_file
+
+from cvd_ray.training.curves import Curves
 
 _FILE = "state.safetensors"
 _BEST = "best/"
@@ -16,15 +17,16 @@ _BEST = "best/"
 
 @dataclass
 class State:
-    curves: list[dict[str, float]] = field(default_factory=list)
-    """One entry a finished epoch."""
+    curves: Curves = field(default_factory=list)
     variables: dict[str, np.ndarray] = field(default_factory=dict)
     best: dict[str, np.ndarray] = field(default_factory=dict)
-    """With early stopping, the weights of the best epoch so far."""
+    """The weights to keep, if they are not the last: the best epoch's, or an average."""
 
 
 def save_state(state: State, fingerprint: str) -> None:
     """Every worker must call this: reporting is a barrier."""
+    import ray.train
+
     with tempfile.TemporaryDirectory(prefix="cvd-") as folder:
         checkpoint = None
         if ray.train.get_context().get_world_rank() == 0:
@@ -37,6 +39,8 @@ def save_state(state: State, fingerprint: str) -> None:
 
 def saved_states() -> dict[str, State]:
     """The last checkpoint, if there is one, under the fingerprint of its rows and settings."""
+    import ray.train
+
     checkpoint = ray.train.get_checkpoint()
     if checkpoint is None:
         return {}

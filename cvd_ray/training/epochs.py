@@ -8,10 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from cvd_core.errors import InputError
-from cvd_ray.networks.definition import assign, values_of
+from cvd_core.outputs.model_index import Recipe
+from cvd_ray.networks.network import assign, values_of
 from cvd_ray.training.checkpoints import State
+from cvd_ray.training.curves import best_epoch, epochs_run
 from cvd_ray.training.feed import Feed
 from cvd_ray.training.learner import Learner
+from cvd_ray.training.optimizers import learning_rate
 
 _CALIBRATION_ROWS = 1024
 
@@ -21,59 +24,82 @@ class Hooks:
     """How the loop reaches the world outside it."""
 
     stepped: Callable[[int], None] = lambda rows_done: None
-    save: Callable[[State], None] = lambda state: None
+    save: Callable[[State], None] | None = None
     agree: Callable[[float], float] = lambda value: value
     """Gives every worker the first one's value, so that rounding cannot part their ways."""
 
 
-def run_epochs(
-    learner: Learner, training: Feed, validation: Feed | None, state: State, hooks: Hooks
-) -> list[dict[str, float]]:
-    """Train on from `state`, leave the final weights in place, and return the learning curves."""
-    settings, weights = learner.settings, learner.objective.variables
-    if state.curves:
-        assign(learner.state(), state.variables)
-    clock = time.perf_counter()
-    while len(state.curves) < settings.epochs and not _has_stalled(state, settings.patience):
-        point = _epoch(learner, training, len(state.curves) + 1, hooks)
-        # Each epoch's time includes the validation and checkpoint that came before it.
-        point["seconds"], clock = round(time.perf_counter() - clock, 3), time.perf_counter()
+@dataclass(frozen=True)
+class Loop:
+    learner: Learner
+    recipe: Recipe
+    training: Feed
+    validation: Feed | None = None
+    hooks: Hooks = Hooks()
+
+    def run(self, state: State, *, may_keep_start: bool = False) -> State:
+        """Train on from `state`, and leave the weights to keep in place.
+
+        With `may_keep_start`, the weights as they are compete with every epoch's, as epoch 0.
+        """
+        learner, weights = self.learner, self.learner.objective.variables
+        if state.variables:
+            assign(learner.state(), state.variables)
+        elif may_keep_start and self._stops_early:
+            self._judge(state, {"epoch": 0})
+        clock = time.perf_counter()
+        while not self._is_finished(state):
+            point = self._epoch(epochs_run(state.curves) + 1)
+            # Each epoch's time includes the validation and checkpoint that came before it.
+            point["seconds"], clock = round(time.perf_counter() - clock, 3), time.perf_counter()
+            self._judge(state, point)
+            if self.hooks.save:
+                state.variables = values_of(learner.state())
+                self.hooks.save(state)
+        if state.best:
+            assign({name: weights[name] for name in state.best}, state.best)
+        if not self._stops_early:
+            learner.calibrate(self.training.sample(_CALIBRATION_ROWS))
+        # No loss has yet shown what the very last step did.
+        largest = sum(float(np.abs(values).max()) for values in values_of(weights).values())
+        _finite(largest, epochs_run(state.curves))
+        return state
+
+    @property
+    def _stops_early(self) -> bool:
+        return bool(self.validation and self.recipe.patience)
+
+    def _is_finished(self, state: State) -> bool:
+        done, patience = epochs_run(state.curves), self.recipe.patience
+        has_stalled = patience and self._stops_early and done - best_epoch(state.curves) >= patience
+        return bool(has_stalled) or done >= self.recipe.epochs
+
+    def _epoch(self, epoch: int) -> dict[str, float]:
+        feed, rows, total = self.training, len(self.training.examples), 0.0
+        for number, batch in enumerate(feed.training(epoch), start=1):
+            done = (epoch - 1) * rows + min(number * feed.rows_at_once, rows)
+            rate = learning_rate(self.recipe, done / rows)
+            total += _finite(self.learner.learn(batch, rate), epoch)
+            self.hooks.stepped(done)
+        return {"epoch": epoch, "learning_rate": rate, "loss": total / rows}
+
+    def _judge(self, state: State, point: dict[str, float]) -> None:
+        """Add an epoch to the curves, and remember its weights if they are the ones to keep."""
+        learner, weights = self.learner, self.learner.objective.variables
         state.curves.append(point)
-        if validation:
-            learner.calibrate(training.plain(_CALIBRATION_ROWS))
-            loss = learner.total_loss(validation.plain()) / len(validation.examples)
-            point["validation_loss"] = _finite(hooks.agree(loss), point["epoch"])
-            if best_epoch(state.curves) == point["epoch"]:
-                state.best = values_of(weights)
-        state.variables = values_of(learner.state())
-        hooks.save(state)
-    if validation:
-        assign(weights, state.best)
-    else:
-        learner.calibrate(training.plain(_CALIBRATION_ROWS))
-    # No loss has yet shown what the very last step did.
-    _finite(sum(float(np.abs(w).max()) for w in values_of(weights).values()), len(state.curves))
-    return state.curves
-
-
-def best_epoch(curves: list[dict[str, float]]) -> int:
-    """The epoch whose weights are kept: that of the lowest validation loss, or else the last."""
-    return int(min(curves, key=lambda p: p.get("validation_loss", -p["epoch"]))["epoch"])
-
-
-def _has_stalled(state: State, patience: int | None) -> bool:
-    return bool(
-        patience and state.curves and len(state.curves) - best_epoch(state.curves) >= patience
-    )
-
-
-def _epoch(learner: Learner, feed: Feed, epoch: int, hooks: Hooks) -> dict[str, float]:
-    rows, total = len(feed.examples), 0.0
-    rate = learner.begin_epoch(epoch)
-    for step, batch in enumerate(feed.training(epoch), start=1):
-        total += _finite(learner.step(batch), epoch)
-        hooks.stepped((epoch - 1) * rows + min(step * feed.step_size, rows))
-    return {"epoch": epoch, "learning_rate": rate, "loss": total / rows}
+        average = learner.take_average()
+        if not (self.validation and self._stops_early):
+            state.best = average
+            return
+        averaged = {name: weights[name] for name in average}
+        last = values_of(averaged)
+        assign(averaged, average)
+        learner.calibrate(self.training.sample(_CALIBRATION_ROWS))
+        loss = learner.total_loss(self.validation.plain()) / len(self.validation.examples)
+        point["validation_loss"] = _finite(self.hooks.agree(loss), point["epoch"])
+        if best_epoch(state.curves) == point["epoch"]:
+            state.best = average or values_of(weights)
+        assign(averaged, last)
 
 
 def _finite(value: float, epoch: float) -> float:

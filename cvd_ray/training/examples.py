@@ -1,12 +1,19 @@
-"""What the driver hands to the workers: the rows to learn from, without identifiers."""
+"""From a job's rows to arrays, with all that is learnt on the way taken from its training rows."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from dataclasses import dataclass, fields
+from typing import Self
 
 import numpy as np
+import pandas as pd
 
-from cvd_core.outputs.model_folder import Architecture, Exposure
-from cvd_core.settings.training import TrainingSettings
+from cvd_core.covariates import encode, learn_covariate
+from cvd_core.disclosure import rounded
+from cvd_core.errors import InputError
+from cvd_core.outputs.model_index import ModelIndex
+from cvd_core.targets.target import people_in
+from cvd_ray.training.jobs import CROP, FEATURE_ROW, SCORED, STOPPING, TRAINING, Job
+from cvd_ray.training.plan import view
+from cvd_ray.training.rows import PERSON
 
 
 @dataclass(frozen=True)
@@ -14,7 +21,7 @@ class Examples:
     """Arrays with one entry a row. A model has only those that it needs."""
 
     labels: np.ndarray | None = None
-    risk_factors: np.ndarray | None = None
+    covariates: np.ndarray | None = None
     crops: np.ndarray | None = None
     """The location of each row's stored crop."""
     feature_rows: np.ndarray | None = None
@@ -27,40 +34,60 @@ class Examples:
     def __len__(self) -> int:
         return len(next(iter(self._arrays().values()), ()))
 
-    def take(self, rows: np.ndarray) -> Self:
+    def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(**{name: array[rows] for name, array in self._arrays().items()})
 
 
 @dataclass(frozen=True)
-class ModelJob:
-    name: str
-    folder: str
-    fingerprint: str
-    architecture: Architecture
-    training: Examples
-    validation: Examples
-    trained_on: tuple[Exposure, ...]
-    facts: dict[str, Any]
-    """Further fields of the model's index."""
+class Part:
+    """Rows that have every input, and the same as arrays."""
+
+    rows: pd.DataFrame
+    examples: Examples
 
 
 @dataclass(frozen=True)
-class Run:
-    """All the work of one trainer."""
+class Dataset:
+    index: ModelIndex
+    """With its covariates' encoding, its target's constants and its counts."""
+    training: Part
+    validation: Part
+    scored: Part
+    """A fold's held-out rows, which need no labels."""
 
-    settings: TrainingSettings
-    seed: int
-    start: str | None = None
-    """The location of the backbone's first weights; None for random ones."""
-    pretraining: Examples | None = None
-    """If given, the autoencoder learns from these and its encoder becomes `start`."""
-    models: list[ModelJob] = field(default_factory=list)
-    features: str | None = None
-    """With a frozen backbone, the location of the feature matrix."""
-    backbone_export: dict[str, str] = field(default_factory=dict)
-    """With a frozen backbone, the location of each file of its export."""
 
-    @property
-    def trains_a_backbone(self) -> bool:
-        tuned = any(job.training.crops is not None for job in self.models)
-        return tuned or (self.pretraining is not None and not self.models)
+def dataset_of(job: Job, everyone: pd.DataFrame) -> Dataset:
+    places = {name: name for name in (CROP, FEATURE_ROW) if name in everyone}
+    table = view(everyone, job.columns | places | {PERSON: "person_id"})
+    offered = {role: table[job.roles == role] for role in (TRAINING, STOPPING, SCORED)}
+    covariates = [learn_covariate(n, offered[TRAINING], impute=job.imputes) for n in job.covariates]
+    encoded = {role: encode(covariates, rows) for role, rows in offered.items()}
+    kept = {role: rows[encoded[role].complete] for role, rows in offered.items()}
+    if problem := job.index.target.obstacle(kept[TRAINING]):
+        raise InputError(f"{problem} among its rows that have all its inputs.")
+    if covariates and not any(covariate.width for covariate in covariates):
+        raise InputError("its inputs have only one category of enough people.")
+    target = job.index.target.fitted_to(kept[TRAINING], is_network=job.index.method == "network")
+
+    def part(role: int) -> Part:
+        rows, sees = kept[role], job.index.uses_photograph
+        examples = Examples(
+            labels=None if role == SCORED else target.labels(rows),
+            covariates=encoded[role].matrix[encoded[role].complete] if covariates else None,
+            crops=rows[CROP].to_numpy() if job.trains_backbone else None,
+            feature_rows=rows[FEATURE_ROW].to_numpy() if sees and FEATURE_ROW in rows else None,
+        )
+        return Part(rows, examples)
+
+    used = pd.concat([kept[TRAINING], kept[STOPPING]]) if len(kept[STOPPING]) else kept[TRAINING]
+    counts = job.index.counts | target.counts(used)
+    counts |= {"people": people_in(used), "rows": len(used), "validation_rows": len(kept[STOPPING])}
+    counts["missing_input"] += len(offered[TRAINING]) + len(offered[STOPPING]) - len(used)
+    filled = {name: int(rows.sum()) for name, rows in encoded[TRAINING].imputed.items()}
+    learnt = {
+        "covariates": tuple(covariates),
+        "target": target,
+        "counts": {name: rounded(count) for name, count in counts.items()},
+        "imputed": {name: rounded(count) for name, count in filled.items() if job.imputes},
+    }
+    return Dataset(job.index.model_copy(update=learnt), *map(part, (TRAINING, STOPPING, SCORED)))

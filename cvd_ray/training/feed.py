@@ -9,13 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvd_core.outputs.model_folder import Architecture, draw_masks, scale_masks
-from cvd_ray.features.crops import read_crop
-from cvd_ray.features.reading import read_ahead
+from cvd_core.outputs.model_index import HeadShape
+from cvd_ray.features.store import read_crop
+from cvd_ray.networks.head import COVARIATES, FEATURES, draw_masks
+from cvd_ray.threads import map_on_threads
 from cvd_ray.training.augmentation import augment
 from cvd_ray.training.examples import Examples
 
 Batch = dict[str, np.ndarray]
+"""The rows of `steps_at_once` steps. Those that only fill it up have a weight of 0."""
 
 # Enough to hide the latency of S3 from a GPU.
 _READERS = 8
@@ -25,23 +27,30 @@ _ORDER, _MASKS, _AUGMENTATION = range(3)
 @dataclass(frozen=True)
 class Feed:
     examples: Examples
-    architecture: Architecture
     batch_size: int
     seed: int
+    head: HeadShape | None = None
     augments: bool = False
     features: np.ndarray | None = None
+    """The frozen features. Without them, a model of photographs is fed their crops."""
+    steps_at_once: int = 1
     rank: int = 0
     workers: int = 1
 
     @property
-    def step_size(self) -> int:
-        return self.batch_size * self.workers
+    def rows_at_once(self) -> int:
+        """Over all workers."""
+        return self.steps_at_once * self.workers * self.batch_size
 
     def training(self, epoch: int) -> Iterator[Batch]:
         """Every row once, shuffled, with dropout and augmentation."""
         return self._batches(self._random(_ORDER, epoch).permutation(len(self.examples)), epoch)
 
-    def plain(self, limit: int | None = None) -> Iterator[Batch]:
+    def plain(self) -> Iterator[Batch]:
+        """Every row in order, as scoring would present it."""
+        return self._batches(np.arange(len(self.examples)), None)
+
+    def sample(self, limit: int) -> Iterator[Batch]:
         """Up to `limit` rows, always the same ones, as scoring would present them."""
         return self._batches(self._random(_ORDER, 0).permutation(len(self.examples))[:limit], None)
 
@@ -49,39 +58,36 @@ class Feed:
         return np.random.default_rng([self.seed, *key])
 
     def _batches(self, order: np.ndarray, epoch: int | None) -> Iterator[Batch]:
-        shape = (-(-len(order) // self.step_size), self.workers, self.batch_size)
-        # The last step is filled with repeats of zero weight: BatchNorm needs real photographs.
-        rows = np.resize(order, shape)[:, self.rank]
-        weights = (np.arange(np.prod(shape)) < len(order)).reshape(shape)[:, self.rank]
+        count = -(-len(order) // self.rows_at_once)
+        # The last is filled with repeats: BatchNorm needs real photographs, and XLA one shape.
+        rows = np.resize(order, (count, self.rows_at_once))
+        weights = (np.arange(rows.size) < len(order)).reshape(rows.shape).astype(np.float32)
 
-        def batch(step: int) -> Batch:
-            return self._batch(rows[step], weights[step], epoch, step)
+        def batch(number: int) -> Batch:
+            made = self._inputs(self._mine(rows[number]), epoch)
+            if self.head and self.head.dropout_units and epoch is not None:
+                random = self._random(_MASKS, epoch, number)
+                made["kept"] = self._mine(draw_masks(self.head, self.rows_at_once, random))
+            return made | {"weights": self._mine(weights[number])}
 
-        if self.examples.crops is None:
-            return map(batch, range(len(rows)))
-        return read_ahead(batch, range(len(rows)), depth=_READERS)
+        if self.examples.crops is None or self.features is not None:
+            return map(batch, range(count))
+        return map_on_threads(batch, range(count), threads=_READERS)
 
-    def _batch(self, rows: np.ndarray, weights: np.ndarray, epoch: int | None, step: int) -> Batch:
-        examples = self.examples
-        batch = {"weights": weights.astype(np.float32)}
-        if examples.labels is not None:
-            batch["labels"] = examples.labels[rows]
-            batch["masks"] = self._masks(epoch, step)
-        if examples.risk_factors is not None:
-            batch["risk_factors"] = examples.risk_factors[rows]
-        if examples.feature_rows is not None and self.features is not None:
-            batch["features"] = self.features[examples.feature_rows[rows]]
-        if examples.crops is not None:
-            crops = [read_crop(location) for location in examples.crops[rows]]
+    def _mine(self, values: np.ndarray) -> np.ndarray:
+        by_worker = values.reshape(-1, self.workers, self.batch_size, *values.shape[1:])
+        return by_worker[:, self.rank].reshape(-1, *values.shape[1:])
+
+    def _inputs(self, rows: np.ndarray, epoch: int | None) -> Batch:
+        examples = self.examples.take(rows)
+        named = {"labels": examples.labels, COVARIATES: examples.covariates}
+        batch = {name: values for name, values in named.items() if values is not None}
+        if self.features is not None and examples.feature_rows is not None:
+            batch[FEATURES] = self.features.take(examples.feature_rows, axis=0)
+        elif examples.crops is not None:
+            crops = list(map(read_crop, examples.crops))
             if self.augments and epoch is not None:
                 randoms = [self._random(_AUGMENTATION, epoch, row) for row in rows]
                 crops = list(map(augment, crops, randoms))
             batch["pixels"] = np.stack(crops)
         return batch
-
-    def _masks(self, epoch: int | None, step: int) -> np.ndarray:
-        if epoch is None:
-            return np.ones((self.batch_size, 1, self.architecture.dropout_units), np.float32)
-        kept = draw_masks(self.architecture, self.step_size, self._random(_MASKS, epoch, step))
-        mine = kept[self.rank * self.batch_size : (self.rank + 1) * self.batch_size]
-        return scale_masks(mine, self.architecture)[:, None]

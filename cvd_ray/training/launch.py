@@ -10,21 +10,21 @@ from typing import Any
 
 import ray
 import ray.train
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from cvd_core import storage
 from cvd_core.errors import CvdError, InputError
-from cvd_core.settings.training import TrainingSettings
-from cvd_ray import resources
-from cvd_ray.environment import cluster_address, load_tensorflow
+from cvd_ray import gpus, ray_internals, resources
+from cvd_ray.cluster import connect
+from cvd_ray.environment import cluster_address
 from cvd_ray.features.reading import SHARE_IT
-from cvd_ray.training.examples import Run
-from cvd_ray.training.news import relaying
+from cvd_ray.training import relay
+from cvd_ray.training.jobs import Run
 
 # A small batch gains nothing from more.
 _MOST_CORES = 16
 # Ray waits a minute for workers on each attempt; a lost node needs some to come back.
 _ATTEMPTS_TO_PLACE = 5
+_SMALL_CROP = 128
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,8 @@ class Placement:
     use_gpu: bool
 
 
-def place_workers(settings: TrainingSettings, nodes: list[dict[str, float]]) -> Placement:
+def place_workers(workers: int, nodes: list[dict[str, float]], *, use_gpu: bool) -> Placement:
     """Share out the nodes' resources, or refuse at once what Ray would wait for for ever."""
-    workers = settings.workers
-    gpus = int(sum(node.get("GPU", 0) for node in nodes))
-    use_gpu = settings.device == "gpu" or (settings.device == "auto" and gpus > 0)
 
     def room(cores: int) -> int:
         return sum(
@@ -49,17 +46,22 @@ def place_workers(settings: TrainingSettings, nodes: list[dict[str, float]]) -> 
 
     fitting = [cores for cores in range(1, _MOST_CORES + 1) if room(cores) >= workers]
     if not fitting:
-        cpus = int(sum(node.get("CPU", 0) for node in nodes))
+        cpus, cards = (int(sum(node.get(kind, 0) for node in nodes)) for kind in ("CPU", "GPU"))
         raise InputError(
             f"training.workers is {workers} and each needs a {'GPU and a ' * use_gpu}CPU core, but "
-            f"Ray has {cpus} cores and {gpus} GPUs. Change training.workers or training.device."
+            f"Ray has {cpus} cores and {cards} GPUs. Change training.workers or training.device."
         )
     return Placement(workers, fitting[-1], use_gpu)
 
 
-def place_on_cluster(settings: TrainingSettings) -> Placement:
+def place_on_cluster(run: Run) -> Placement:
+    """Only a backbone is worth a GPU."""
+    connect()
+    use_gpu = run.trains_backbone and gpus.use_gpus(run.settings.device)
+
     def place() -> Placement:
-        return place_workers(settings, [n["Resources"] for n in ray.nodes() if n["Alive"]])
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        return place_workers(run.settings.workers, nodes, use_gpu=use_gpu)
 
     def fits() -> bool:
         with suppress(InputError):
@@ -83,21 +85,24 @@ def free_cores(placement: Placement) -> int:
     return cores
 
 
-def launch(run: Run, placement: Placement, checkpoints: str) -> None:
+def launch(run: Run, checkpoints: str) -> None:
     """Do the run's work, going on from the last checkpoint in the folder `checkpoints`."""
+    placement = place_on_cluster(run)
     # No epoch is shorter than the time between two polls, but polling often slows long ones.
-    brief = run.settings.backbone == "densenet-tiny" or not run.trains_a_backbone
+    brief = (
+        run.backbone is None or run.backbone.image_size <= _SMALL_CROP or not run.trains_backbone
+    )
     os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1" if brief else "2"
     # Only a cluster's nodes can be reclaimed, and watching for it takes a process.
     os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "1" if len(ray.nodes()) > 1 else "0"
     filesystem, path = storage.arrow_filesystem(storage.parent(checkpoints))
     each = {"CPU": min(placement.cores, free_cores(placement)), "GPU": int(placement.use_gpu)}
-    with relaying() as news:
+    with relay.from_workers() as sender:
         device = "GPU" if placement.use_gpu else "CPU"
-        news.begin(f"Starting {placement.workers} {device} worker{'s' * (placement.workers > 1)}")
+        sender.begin(f"Starting {placement.workers} {device} worker{'s' * (placement.workers > 1)}")
         trainer = _trainer_for(placement)(
             _train_on_worker,
-            train_loop_config={"run": run, "news": news, "threads": placement.cores},
+            train_loop_config={"run": ray.put(run), "relay": sender, "cores": placement.cores},
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=placement.use_gpu,
@@ -122,13 +127,13 @@ def launch(run: Run, placement: Placement, checkpoints: str) -> None:
     storage.delete_folder(checkpoints)
 
 
-def _trainer_for(placement: Placement) -> type[DataParallelTrainer]:
+def _trainer_for(placement: Placement) -> Any:
     """All that `TensorflowTrainer` adds to its base class is to tell workers of each other.
 
     It also imports TensorFlow in the driver and in Ray's controller, which doubles the start-up.
     """
     if placement.workers == 1:
-        return DataParallelTrainer
+        return ray_internals.plain_trainer()
     from ray.train.tensorflow import TensorflowTrainer
 
     return TensorflowTrainer
@@ -147,10 +152,9 @@ def _explain(failure: str, checkpoints: str) -> CvdError:
 
 
 def _train_on_worker(config: dict[str, Any]) -> None:
-    load_tensorflow()
-    from cvd_ray.training.worker import train
+    from cvd_ray.training.worker import train_on_ray
 
-    train(**config)
+    train_on_ray(ray.get(config["run"]), config["relay"], config["cores"])
 
 
 @contextmanager

@@ -1,167 +1,170 @@
 """The training stage: decide which models need training, prepare their inputs, and train them."""
 
 import math
-import os
-from dataclasses import replace
-
-import pandas as pd
 
 from cvd_core import progress, storage
-from cvd_core.catalogue import MODELS
+from cvd_core.cores import usable_cores
 from cvd_core.errors import InputError
-from cvd_core.outputs import model_folder
+from cvd_core.outputs import feature_store, model_folder
+from cvd_core.outputs.freshness import MODEL_INDEX
+from cvd_core.outputs.model_index import ModelIndex
+from cvd_core.outputs.model_question import changed_question
 from cvd_core.study import Study
-from cvd_ray.cluster import connect
-from cvd_ray.environment import load_tensorflow
-from cvd_ray.features.crops import CropStore
+from cvd_ray import resources
 from cvd_ray.features.store import forget_backbones
-from cvd_ray.training.examples import ModelJob, Run
-from cvd_ray.training.jobs import PhotographInputs, make_job
-from cvd_ray.training.plan import HELD_OUT_OF_PRETRAINING, ModelPlan, Plan
-from cvd_ray.training.pretraining import pretraining_examples
-from cvd_ray.training.sampling import examine_enough
+from cvd_ray.training import checks, cross_validation, relay
+from cvd_ray.training.jobs import STOPPING, TRAINING, Job, Run
+from cvd_ray.training.plan import ModelPlan, Plan, view
+from cvd_ray.training.preparation import FOLDS, FROZEN, prepare
 
 
 def train_models(study: Study, retrain: bool) -> None:
-    """Train the missing models and, with `retrain`, the outdated ones."""
+    """Train and cross-validate the missing models and, with `retrain`, the outdated ones."""
     if not study.development_cohorts:
         storage.delete_folder(_work(study))
         progress.say("Training: the study has no development cohort, so there is nothing to train.")
         return
+    checks.refuse_folds_after_pretraining(study)
+    storage.delete_folder(_work(study, FROZEN))
+    storage.discard_unfinished(_work(study))
     plan = Plan(study)
-    crops = CropStore(_work(study, "crops"), study.training.image_size)
-    _purge(plan, crops)
-    if due := _due(plan, retrain):
-        earlier = _backbones(study)
-        _train(plan, due, crops)
-        forget_backbones(study.layout.work("features"), earlier - _backbones(study))
-
-
-def _backbones(study: Study) -> set[str]:
-    """The fingerprint of each that a model has, whether or not the study now asks for it."""
-    folders = [*map(study.layout.model, MODELS), *study.trained_models]
-    indexes = filter(None, map(model_folder.find_index, folders))
-    return {index.backbone_fingerprint for index in indexes if index.backbone_fingerprint}
+    due, outdated = _due(plan, retrain)
+    folded, kept = _due_for_folds(plan, outdated)
+    earlier = _backbones(study)
+    prepared = prepare(plan, due, folded)
+    if prepared.run.jobs:
+        _train(prepared.run, study)
+    cross_validation.publish(plan, kept, prepared.folds, prepared.hashes)
+    for folder in (FROZEN, FOLDS):
+        storage.delete_folder(_work(study, folder))
+    forget_backbones(feature_store.all_stores(study.layout), earlier - _backbones(study))
 
 
 def _work(study: Study, *parts: str) -> str:
     return study.layout.work("training", *parts)
 
 
-def _purge(plan: Plan, crops: CropStore) -> None:
-    """Leave nothing about anyone who is no longer in the study."""
-    pretraining = [] if plan.pretraining is None else plan.pretraining["file"]
-    crops.keep_only([*plan.rows["file"].dropna(), *pretraining])
-    storage.delete_folder(_work(plan.study, "frozen"))
-    storage.discard_unfinished(_work(plan.study))
+def _backbones(study: Study) -> set[str]:
+    """The fingerprint of each that a model has, whether or not the study now asks for it."""
+    files = storage.list_locations(storage.parent(study.layout.model("any")))
+    folders = [storage.parent(file) for file in files if storage.name(file) == MODEL_INDEX]
+    indexes = filter(None, map(model_folder.find_index, [*folders, *study.trained_models]))
+    return {index.backbone_fingerprint for index in indexes if index.backbone_fingerprint}
 
 
-def _due(plan: Plan, retrain: bool) -> list[ModelPlan]:
+def _due(plan: Plan, retrain: bool) -> tuple[list[ModelPlan], list[str]]:
+    """The models to train now, and the names of the outdated ones that stay in use."""
     study = plan.study
-    stored = {
-        m.kind.name: model_folder.find_index(study.layout.model(m.kind.name)) for m in plan.models
-    }
-    current, outdated, due = [], [], []
+    current, outdated, due, stored = [], [], [], {}
     for model in plan.models:
-        index = stored[model.kind.name]
-        if index and index.fingerprint == model.fingerprint:
-            current.append(model.kind.name)
+        name = model.spec.name
+        index = stored[name] = model_folder.find_index(study.layout.model(name))
+        if index and index.fingerprint == model.index.fingerprint:
+            current.append(name)
         elif index and not retrain:
-            _refuse_pretraining_leak(plan, index)
-            outdated.append(model.kind.name)
+            _refuse_unusable(plan, name, index)
+            outdated.append(name)
         else:
             due.append(model)
-    impossible = [model for model in due if model.obstacle]
-    if impossible and (study.models is not None or len(impossible) == len(plan.models)):
-        reasons = "".join(f"\n  {model.kind.name}: {model.obstacle}." for model in impossible)
-        raise InputError(f"The development data do not allow these models:{reasons}")
-    for model in impossible:
-        kept = " Its earlier, outdated model stays in use." * bool(stored[model.kind.name])
-        progress.say(f"Skipping {model.kind.name}: {model.obstacle}.{kept}")
+    checks.refuse_impossible(plan, due)
+    for model in due:
+        if model.obstacle:
+            fate = _fate_of_earlier(study, model.spec.name, stored[model.spec.name])
+            progress.say(f"Skipping {model.spec.name}: {model.obstacle}.{fate}")
     if current:
         progress.say(f"Models up to date: {', '.join(current)}.")
     if outdated:
         progress.say(
-            f"Models outdated by new data or settings, and still in use: {', '.join(outdated)}. "
-            "`cvd train` retrains them."
+            f"Models outdated by new data, settings or a new release, and still in use: "
+            f"{', '.join(outdated)}. `cvd train` retrains them."
         )
-    return [model for model in due if not model.obstacle]
+    return [model for model in due if not model.obstacle], outdated
 
 
-def _refuse_pretraining_leak(plan: Plan, index: model_folder.ModelIndex) -> None:
-    """A refresh or a new cohort may hold out people whom the autoencoder has already seen."""
-    more = plan.held_out_of_pretraining - index.counts.get(HELD_OUT_OF_PRETRAINING, math.inf)
-    if more > 0:
+def _refuse_unusable(plan: Plan, name: str, index: ModelIndex) -> None:
+    if change := changed_question(index, plan.study, name):
         raise InputError(
-            f"Since {index.name} was pretrained, {more} more of the pretraining manifest's "
-            "photographs belong to people held out for evaluation. Run `cvd train`."
+            f"The model '{name}' no longer answers this study's question: {change}. "
+            "Run `cvd train`, which replaces it, or change `output` to keep both."
+        )
+    if _was_pretrained_on_held_out_people(plan, index):
+        raise InputError(
+            f"Since {name} was pretrained, the pretraining manifest's people who are held out for "
+            "evaluation have changed. Run `cvd train`."
         )
 
 
-def _train(plan: Plan, due: list[ModelPlan], crops: CropStore) -> None:
-    from cvd_ray.training.launch import launch, place_on_cluster
+def _was_pretrained_on_held_out_people(plan: Plan, index: ModelIndex) -> bool:
+    """A refresh or a new cohort may hold out people whom the autoencoder has already seen."""
+    if not (index.uses_photograph and plan.pretraining and plan.pretraining.held_out):
+        return False
+    if index.kept_from_pretraining:
+        return not set(index.kept_from_pretraining) & set(plan.pretraining.digests)
+    # Format version 1 kept their number instead.
+    return plan.pretraining.held_out > index.counts.get("held_out_of_pretraining", math.inf)
 
-    # The driver builds pretrained and frozen backbones, and must leave a GPU's memory to workers.
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    study = plan.study
-    seeing = [model.rows for model in due if model.kind.uses_photograph]
-    run = Run(study.training, study.seed)
-    if seeing and study.training.init != "random":
-        run = replace(run, start=_stage_start(plan))
-    connect()
-    placement = place_on_cluster(study.training)
-    checkpoints = _work(study, "checkpoints")
-    if run.start and plan.pretraining is not None and not storage.exists(run.start):
-        run = replace(run, pretraining=pretraining_examples(study, plan.pretraining, crops))
-    if seeing and study.training.freeze_backbone:
-        load_tensorflow()
-        from cvd_ray.training.frozen import FrozenFeatures
 
-        if run.pretraining:
-            # Encoding needs the cores that the trainer holds, so pretraining has its own run.
-            launch(run, placement, checkpoints)
-        frozen = FrozenFeatures(study, run.start, plan.rows, _work(study, "frozen"))
-        hashes = examine_enough(seeing, study.seed, frozen.examine)
-        run = replace(run, features=frozen.gather(hashes), backbone_export=frozen.export)
-        jobs = _jobs(study, due, hashes, lambda rows: {"feature_rows": frozen.places(rows)})
+def _fate_of_earlier(study: Study, name: str, index: ModelIndex | None) -> str:
+    """What to tell of the stored model that a skipped one would have replaced."""
+    if index is None:
+        return ""
+    if change := changed_question(index, study, name):
+        raise InputError(
+            f"The model '{name}' no longer answers this study's question ({change}), and the data "
+            f"do not allow a new one. Move {study.layout.model(name)} away, or list the models."
+        )
+    return " Its earlier, outdated model stays in use."
+
+
+def _due_for_folds(plan: Plan, outdated: list[str]) -> tuple[list[ModelPlan], dict[str, str]]:
+    """The models to cross-validate now, and the fingerprints of those whose stored folds stay."""
+    if not plan.settings.folds:
+        return [], {}
+    stored = cross_validation.stored_fingerprints(plan.study)
+    folded, kept = [], {}
+    for model in plan.models:
+        name = model.spec.name
+        if name in stored and (name in outdated or stored[name] == model.folds_fingerprint):
+            kept[name] = stored[name]
+        elif name in outdated:
+            progress.say(f"{name} is not cross-validated until `cvd train` has retrained it.")
+        elif not model.obstacle:
+            folded.append(model)
+    if any(model.spec.uses_photograph for model in folded):
+        checks.refuse_folds_of_known_people(plan)
+    return folded, kept
+
+
+def _train(run: Run, study: Study) -> None:
+    for job in run.jobs:
+        if not job.fold:
+            progress.say(_describe_rows(job, run))
+    is_small = resources.stays_in_process(run.head_core_seconds, runs_a_backbone=False)
+    if is_small and not run.trains_backbone:
+        from cvd_ray.training.worker import train_in_process
+
+        with relay.in_process() as sender:
+            train_in_process(run, sender, usable_cores())
     else:
-        hashes = examine_enough(seeing, study.seed, lambda at: crops.examine(plan.rows.loc[at]))
-        jobs = _jobs(study, due, hashes, lambda rows: {"crops": crops.locations(rows, hashes)})
-    launch(replace(run, models=jobs), placement, checkpoints)
-    storage.delete_folder(_work(study, "frozen"))
+        from cvd_ray.training.launch import launch
+
+        launch(run, _work(study, "checkpoints"))
 
 
-def _stage_start(plan: Plan) -> str:
-    """Where the backbone's first weights lie, or will once the autoencoder has been trained."""
-    study, folder = plan.study, _work(plan.study, "start")
-    location = storage.join(folder, f"{plan.start_fingerprint}.safetensors")
-    if not storage.exists(location):
-        storage.delete_folder(folder)
-        if study.training.init != "autoencoder":
-            with progress.task("Loading the pretrained backbone"):
-                load_tensorflow()
-                from cvd_ray.training.start import import_start
-
-                import_start(location, study.training, study.seed)
-    return location
-
-
-def _jobs(
-    study: Study, due: list[ModelPlan], hashes: pd.Series, locate: PhotographInputs
-) -> list[ModelJob]:
-    jobs = [make_job(study, model, hashes, locate) for model in due]
-    for job in jobs:
-        counts = job.facts["counts"]
-        left_out = [
-            f"; left out {counts[key]:,} {why}"
-            for key, why in (
-                ("missing_input", "for a missing risk factor"),
-                ("unusable_photographs", "for a missing, unreadable or ungradable photograph"),
-            )
-            if counts[key]
-        ]
-        progress.say(
-            f"{job.name} learns from {counts['cases']:,} case and {counts['controls']:,} control "
-            f"rows{''.join(left_out)}."
-        )
-    return jobs
+def _describe_rows(job: Job, run: Run) -> str:
+    is_used = (job.roles == TRAINING) | (job.roles == STOPPING)
+    rows = view(run.rows, job.columns)[is_used]
+    among = [
+        f"{count:,} {what.replace('_', ' ')}"
+        for what, count in job.index.target.counts(rows).items()
+    ]
+    reasons = {
+        "missing_input": "a missing input",
+        "unusable_photographs": "a missing, unreadable or ungradable photograph",
+    }
+    counts = job.index.counts
+    left_out = "".join(
+        f"; left out {counts[k]:,} for {why}" for k, why in reasons.items() if counts[k]
+    )
+    kinds = f" ({', '.join(among)})" if among else ""
+    return f"{job.title} learns from {len(rows):,} rows{kinds}{left_out}."

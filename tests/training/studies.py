@@ -8,9 +8,12 @@ import pyarrow as pa
 
 from cvd_app.synthetic.photographs import draw_fundus
 from cvd_core import tables
+from cvd_core.outputs import feature_store
+from cvd_core.outputs.model_folder import read_index
 from cvd_core.outputs.provenance import Provenance
 from cvd_core.splits import is_internal
 from cvd_core.study import load_study
+from cvd_ray.networks.predictor import Predictor
 
 QUICK = {
     "backbone": "densenet-tiny",
@@ -56,47 +59,76 @@ def draw_photographs(folder, rows):
 def touch_photographs(folder, rows):
     (folder / "photographs").mkdir(parents=True, exist_ok=True)
     for name in rows["image_id"]:
-        (folder / "photographs" / name).touch()
+        (folder / "photographs" / name).write_bytes(b"not opened")
 
 
-def write_study(folder, rows=None, *, training=None, cohort=None, **keys):
+def write_study(
+    folder, rows=None, *, training=None, cohort=None, cohort_name="clinic", quick=True, **keys
+):
     """Write `study.toml` and, if `rows` are given, the cohort that Spark would have built."""
-    sections = {
-        "": keys,
-        "[cohorts.clinic]": {"role": "development", "format": "manifest", "path": "manifest.csv"}
-        | (cohort or {}),
-        "[training]": QUICK | (training or {}),
+    clinic = {"role": "development", "format": "manifest", "path": "manifest.csv"} | (cohort or {})
+    keys |= {
+        "cohorts": {cohort_name: clinic},
+        "training": (QUICK if quick else {}) | (training or {}),
     }
-    lines = [
-        line
-        for heading, values in sections.items()
-        for line in (heading, *(f"{key} = {json.dumps(value)}" for key, value in values.items()))
-    ]
-    (folder / "study.toml").write_text("\n".join(lines))
+    (folder / "study.toml").write_text("\n".join(f"{k} = {_toml(v)}" for k, v in keys.items()))
     study = load_study(folder / "study.toml")
     if rows is not None:
         rows = rows.assign(image_uri=f"{folder}/photographs/" + rows["image_id"])
         absent = dict.fromkeys(set(tables.COHORT.names) - set(rows))
         table = pa.Table.from_pandas(rows.assign(**absent), tables.COHORT, preserve_index=False)
-        tables.publish_table(study.layout.cohort("clinic"), table, Provenance(kind="cohort"))
+        for name in rows.columns.difference(table.column_names):
+            table = table.append_column(name, pa.array(rows[name], from_pandas=True))
+        tables.publish_table(study.layout.cohort(cohort_name), table, Provenance(kind="cohort"))
     return study
 
 
-def predict(folder, rows, photographs=None):
-    """A deterministic Keras pass of a published model."""
-    from cvd_ray.networks.saving import load_network
+def _toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)
+
+
+def store_features(study, folder, rows, features):
+    """Put made-up features in the store, as if the study's backbone had made them."""
+    from cvd_ray.features.encoders import starting_encoder
+    from cvd_ray.features.files import look_up
+    from cvd_ray.features.store import GRADING
+
+    touch_photographs(folder, rows)
+    names, encoder = rows["image_id"], starting_encoder(study)
+    files = look_up(pa.table({"image_id": names, "image_uri": f"{folder}/photographs/" + names}))
+    known = {"status": pa.repeat("ok", len(rows)), "content_hash": pa.array(names)}
+    part = files.select(feature_store.KEY)
+    for field in GRADING:
+        part = part.append_column(field, known.get(field.name, pa.nulls(len(rows), field.type)))
+    ends = pa.array(np.arange(len(rows) + 1) * encoder.width, pa.int32())
+    lists = pa.ListArray.from_arrays(ends, features.astype(np.float32).ravel())
+    part = part.append_column("features", lists)
+    store = f"{feature_store.store_of(study.layout, 'clinic')}/{encoder.name}"
+    for first in range(0, len(rows), 1024):
+        feature_store.write_part(store, part.slice(first, 1024))
+
+
+def scores(folder, rows, features=None):
+    """What scoring would publish for these rows."""
+    predictor = Predictor(folder)
+    return predictor.summarise(predictor.passes(features, predictor.encode(rows).matrix), rows)
+
+
+def scores_of_photographs(folder, rows, photographs):
+    from cvd_ray.networks.saving import load_backbone
     from cvd_ray.photographs.preparation import prepare
 
-    network = load_network(folder)
-    shape, inputs = network.architecture, {}
-    if shape.risk_factors:
-        coded = rows.assign(sex=rows["sex"] == "M")
-        inputs["risk_factors"] = coded[list(shape.risk_factors)].to_numpy(np.float32)
-    if shape.backbone:
-        crops = [
-            prepare((photographs / n).read_bytes(), shape.image_size) for n in rows["image_id"]
-        ]
-        inputs["features"] = network.backbone(np.stack(crops).astype(np.float32)).numpy()
-    if shape.dropout_units:
-        inputs["masks"] = np.ones((1, shape.dropout_units), np.float32)
-    return network.sampled_head()(inputs).numpy()[:, 0]
+    features = None
+    if spec := read_index(folder).backbone:
+        files = ((photographs / name).read_bytes() for name in rows["image_id"])
+        crops = np.stack([prepare(data, spec.image_size) for data in files]).astype(np.float32)
+        features = np.asarray(load_backbone(folder).features(crops, False))
+    return scores(folder, rows, features)
+
+
+def out_of_fold(study, rows, model):
+    """A model's cross-validation table beside the rows that it scored."""
+    table = tables.read_table(study.layout.cross_validation(*study.cohorts)).to_pandas()
+    return table[table["model"] == model].merge(rows, on=["person_id", "image_id"])

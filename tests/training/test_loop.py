@@ -6,15 +6,26 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cvd_core.catalogue import MODELS
 from cvd_core.errors import InputError
-from cvd_core.outputs.model_folder import architecture_of
-from cvd_core.settings.training import TrainingSettings
+from cvd_core.outputs.backbone_spec import BackboneSpec
+from cvd_core.outputs.model_index import Recipe
+from cvd_ray import backbones
+from cvd_ray.networks.head import Head
 from cvd_ray.training.checkpoints import State
 from cvd_ray.training.examples import Examples
 from cvd_ray.training.feed import Feed
+from tests.training.made_up import made_up_index
 
 pytestmark = pytest.mark.slow
+
+SPEC = BackboneSpec(name="densenet-tiny", image_size=32)
+INPUTS = ["age", "sbp_mmhg", "diabetes"]
+INDEXES = {
+    "logistic": made_up_index("logistic", INPUTS, method="logistic"),
+    "clinical": made_up_index("clinical", INPUTS),
+    "multimodal": made_up_index("multimodal", ["photograph", *INPUTS], backbone=SPEC),
+}
+PLAIN = {"optimizer": "sgd", "learning_rate": 0.001, "batch_size": 4, "epochs": 1}
 
 
 def noise_examples(folder, count):
@@ -22,132 +33,161 @@ def noise_examples(folder, count):
     crops = np.array([f"{folder}/{number}.npy" for number in range(count)], dtype=object)
     for crop in crops:
         np.save(crop, (random.random((32, 32, 3)) * random.integers(50, 255)).astype(np.uint8))
-    labels = random.integers(0, 2, count).astype(np.float32)
-    return Examples(labels, random.normal(size=(count, 7)).astype(np.float32), crops)
+    labels = random.integers(0, 2, (count, 1)).astype(np.float32)
+    return Examples(labels, random.normal(size=(count, 3)).astype(np.float32), crops)
 
 
-def prepare(name, examples, team=None, adjust=lambda network: None, **keys):
-    from cvd_ray.networks.definition import Network
-    from cvd_ray.training.learner import Learner, classification
-    from cvd_ray.training.team import Team
+def loop_of(name, examples, strategy=None, steps_at_once=1, xla=False, float16=False, **keys):
+    from cvd_ray.networks.network import HeadLayer, Network
+    from cvd_ray.training.epochs import Loop
+    from cvd_ray.training.learner import Learner
+    from cvd_ray.training.objectives import prediction
+    from cvd_ray.training.strategy import Strategy
 
-    settings, team = TrainingSettings(**keys), team or Team()
-    network = Network(architecture_of(MODELS[name], "densenet-tiny", 32))
-    adjust(network)
-    examples = examples if network.backbone else replace(examples, crops=None)
-    shape, size = network.architecture, settings.batch_size
-    feed = Feed(examples, shape, size, 0, True, rank=team.rank, workers=team.size)
-    return network, Learner(classification(network, frozen=False), settings, team), feed
+    index, strategy = INDEXES[name], strategy or Strategy()
+    recipe, head = Recipe(**PLAIN | keys, workers=strategy.size), Head.of(index)
+    backbone = backbones.build(SPEC) if index.backbone else None
+    network = Network(backbone, HeadLayer(head, head.initial_weights(0)), index.target)
+    learner = Learner(prediction(network, recipe), recipe, strategy, xla=xla, float16=float16)
+    feed = Feed(
+        examples if backbone else replace(examples, crops=None),
+        recipe.batch_size,
+        seed=0,
+        head=index.head,
+        augments=True,
+        steps_at_once=steps_at_once,
+        rank=strategy.rank,
+        workers=strategy.size,
+    )
+    return Loop(learner, recipe, feed)
 
 
-def train(learner, feed, validation=None, state=None):
+def weights_of(loop):
+    return {name: v.numpy().copy() for name, v in loop.learner.objective.variables.items()}
+
+
+def train(loop, state=None, **options):
     """The final weights, the learning curves, and each epoch's checkpoint."""
-    from cvd_ray.networks.definition import values_of
-    from cvd_ray.training.epochs import Hooks, run_epochs
+    from cvd_ray.training.epochs import Hooks
 
     saved = []
     hooks = Hooks(save=lambda state: saved.append(copy.deepcopy(state)))
-    curves = run_epochs(learner, feed, validation, state or State(), hooks)
-    return values_of(learner.objective.variables), curves, saved
+    state = replace(loop, hooks=hooks).run(state or State(), **options)
+    return weights_of(loop), state.curves, saved
 
 
-def test_the_rate_decays_by_epoch_and_grows_with_workers():
-    from cvd_ray.training.learner import learning_rate
+def changes(loop):
+    before = weights_of(loop)
+    return {name: after - before[name] for name, after in train(loop)[0].items()}
 
-    rates = [learning_rate(TrainingSettings(), epoch, 1) for epoch in (1, 10, 11, 20, 21)]
+
+def test_the_rate_warms_up_decays_by_epoch_and_grows_with_workers():
+    from cvd_ray.training.optimizers import learning_rate
+
+    def rate(done, **keys):
+        return learning_rate(Recipe(**PLAIN | {"decay": 0.9} | keys), done)
+
+    rates = [rate(done) for done in (0.1, 10, 10.1, 20, 20.1)]
     assert rates == pytest.approx([0.001, 0.001, 0.0009, 0.0009, 0.00081])
-    assert learning_rate(TrainingSettings(), 1, 4) == pytest.approx(0.004)
-    assert learning_rate(TrainingSettings(optimizer="adam"), 1, 4) == pytest.approx(0.002)
+    assert rate(1, workers=4) == pytest.approx(0.004)
+    assert rate(1, workers=4, optimizer="adam") == pytest.approx(0.002)
+    assert [rate(done, warmup_epochs=2) for done in (0.5, 3)] == pytest.approx([0.00025, 0.001])
 
 
-def test_a_step_is_the_gradient_of_the_mean_cross_entropy(tmp_path):
-    examples = noise_examples(tmp_path, 8)
-    network, learner, feed = prepare(
-        "logistic", examples, batch_size=8, learning_rate=0.5, epochs=1
-    )
-    before = network.head.logit.kernel.numpy()[:, 0].copy()
-    predicted = 1 / (1 + np.exp(-examples.risk_factors @ before))
-    after, curves, _ = train(learner, feed)
-    gradient = examples.risk_factors.T @ (predicted - examples.labels) / 8
-    np.testing.assert_allclose(after["head/logit/kernel"][:, 0], before - 0.5 * gradient, atol=1e-6)
-    likelihoods = np.where(examples.labels, predicted, 1 - predicted)
-    assert curves[0]["loss"] == pytest.approx(-np.log(likelihoods).mean(), rel=1e-5)
+@pytest.mark.parametrize("xla", [False, True])
+def test_several_steps_in_one_call_are_gradient_descent_with_decay_and_averaging(tmp_path, xla):
+    examples = noise_examples(tmp_path, 19)
+    keys = {"learning_rate": 0.5, "weight_decay": 0.1, "averages_weights": True}
+    loop = loop_of("logistic", examples, steps_at_once=3, xla=xla, **keys)
+    kernel, bias, path, total = weights_of(loop)["head/logit/kernel"], 0, [], 0
+    for batch in replace(loop.training, steps_at_once=1).training(1):
+        rows, labels = (batch[name][batch["weights"] > 0] for name in ("risk_factors", "labels"))
+        predicted = 1 / (1 + np.exp(-rows @ kernel - bias))
+        total -= np.log(np.where(labels, predicted, 1 - predicted)).sum()
+        kernel = (1 - 0.5 * 0.1) * kernel - 0.5 * rows.T @ (predicted - labels) / 4
+        bias = bias - 0.5 * (predicted - labels).sum() / 4
+        path.append(kernel)
+    after, curves, _ = train(loop)
+    np.testing.assert_allclose(after["head/logit/kernel"], np.mean(path, axis=0), atol=1e-6)
+    assert curves[0]["loss"] == pytest.approx(total / 19, rel=1e-5)
 
 
-def test_resuming_gives_the_weights_of_an_unbroken_run(tmp_path):
-    examples, keys = noise_examples(tmp_path, 11), {"epochs": 3, "optimizer": "adam"}
-    unbroken, _, saved = train(*prepare("multimodal", examples, **keys)[1:])
-    resumed, curves, again = train(*prepare("multimodal", examples, **keys)[1:], state=saved[0])
+def test_a_learner_that_starts_again_forgets_its_earlier_fit(tmp_path):
+    loop = loop_of("clinical", noise_examples(tmp_path, 20), optimizer="adam", epochs=2)
+    start, first = weights_of(loop), train(loop)[0]
+    loop.learner.start_from(start)
+    np.testing.assert_equal(train(loop)[0], first)
+
+
+def test_resuming_gives_the_weights_of_an_unbroken_run_and_batch_norm_is_measured(tmp_path):
+    import keras
+
+    examples = noise_examples(tmp_path, 12)
+    loop = loop_of("multimodal", examples, epochs=3, optimizer="adam")
+    start = weights_of(loop)
+    unbroken, _, saved = train(loop)
+    loop.learner.start_from(start)
+    resumed, curves, again = train(loop, saved[0])
     assert (len(curves), len(again)) == (3, 2)
     for name, weight in unbroken.items():
         np.testing.assert_allclose(resumed[name], weight, atol=1e-6)
 
-
-def test_batch_norm_holds_the_training_photographs_statistics_after_a_short_run(tmp_path):
-    import keras
-
-    examples = noise_examples(tmp_path, 12)
-    network, learner, feed = prepare("multimodal", examples, epochs=1)
-    train(learner, feed)
-    backbone = network.backbone
-    stem = keras.Model(backbone.input, backbone.get_layer("conv1_conv").output)
+    model = loop.learner.objective.normalising.model
+    stem = keras.Model(model.input, model.get_layer("conv1_conv").output)
     activations = stem(np.stack([np.load(crop) for crop in examples.crops])).numpy()
-    norm = backbone.get_layer("conv1_bn")
+    norm = model.get_layer("conv1_bn")
     np.testing.assert_allclose(norm.moving_mean, activations.mean((0, 1, 2)), atol=1e-4)
     np.testing.assert_allclose(norm.moving_variance, activations.var((0, 1, 2)), rtol=1e-3)
 
 
-def test_early_stopping_keeps_the_best_epoch(tmp_path):
+@pytest.mark.parametrize("may_keep_start", [False, True])
+def test_early_stopping_keeps_the_best_epoch(tmp_path, may_keep_start):
     examples = noise_examples(tmp_path, 40)
-    _, learner, feed = prepare("clinical", examples, epochs=50, patience=3, optimizer="adam")
-    contrary = replace(feed, examples=replace(feed.examples, labels=1 - examples.labels))
-    _, curves, _ = train(learner, feed, contrary)
+    loop = loop_of("clinical", examples, epochs=50, patience=3, optimizer="adam")
+    opposite = replace(loop.training.examples, labels=1 - examples.labels)
+    contrary = replace(loop.training, examples=opposite)
+    _, curves, _ = train(replace(loop, validation=contrary), may_keep_start=may_keep_start)
     losses = [point["validation_loss"] for point in curves]
+    assert curves[0]["epoch"] == (0 if may_keep_start else 1)
     assert len(losses) == np.argmin(losses) + 1 + 3 < 50
-    assert learner.total_loss(contrary.plain()) / 40 == pytest.approx(min(losses))
+    assert loop.learner.total_loss(contrary.plain()) / 40 == pytest.approx(min(losses))
 
 
 def test_a_loss_that_is_not_finite_stops_training_at_once(tmp_path):
-    _, learner, feed = prepare("clinical", noise_examples(tmp_path, 40), learning_rate=1e20)
     with pytest.raises(InputError, match="not finite in epoch 1"):
-        train(learner, feed)
+        train(loop_of("clinical", noise_examples(tmp_path, 40), learning_rate=1e20))
 
 
-def test_a_mixed_precision_step_follows_the_float32_one(tmp_path):
+@pytest.fixture(scope="module")
+def one_step(tmp_path_factory):
+    examples = noise_examples(tmp_path_factory.mktemp("crops"), 16)
+
+    def step(**keys):
+        return changes(loop_of("multimodal", examples, batch_size=16, learning_rate=0.1, **keys))
+
+    return step, step()
+
+
+def distance(step, exact, name):
+    return np.linalg.norm(step[name] - exact[name]) / np.linalg.norm(exact[name])
+
+
+def test_a_mixed_precision_step_follows_the_float32_one(one_step):
     import keras
 
-    examples, keys = noise_examples(tmp_path, 16), {"epochs": 1, "batch_size": 16}
-    network, *exact = prepare("multimodal", examples, **keys)
-    name = "backbone/conv5_block1_2_conv/kernel"
-    start = network.variables()[name].numpy().copy()
+    step, exact = one_step
     keras.config.set_dtype_policy("mixed_float16")
     try:
-        network, *mixed = prepare("multimodal", examples, **keys)
+        mixed = step(float16=True)
     finally:
         keras.config.set_dtype_policy("float32")
-    assert network.backbone.get_layer("conv1_conv").compute_dtype == "float16"
-    step, mixed_step = (train(*run)[0][name] - start for run in (exact, mixed))
-    assert np.linalg.norm(mixed_step - step) < 0.2 * np.linalg.norm(step)
+    assert 0 < distance(mixed, exact, "backbone/conv5_block1_2_conv/kernel") < 0.2
 
 
-def test_a_head_on_many_frozen_features_keeps_up_with_a_linear_probe():
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.metrics import roc_auc_score
-
-    from cvd_ray.networks.definition import Network
-    from cvd_ray.training.closed_form import learn_normalisation
-    from cvd_ray.training.learner import Learner, classification
-    from cvd_ray.training.team import Team
-
-    random = np.random.default_rng(0)
-    labels = random.integers(0, 2, 2400).astype(np.float32)
-    features = (random.normal(size=(2400, 1024)) + 0.07 * labels[:, None]).astype(np.float32)
-    network = Network(architecture_of(MODELS["image"], "densenet121", 32))
-    examples = Examples(labels[:400], feature_rows=np.arange(400))
-    learn_normalisation(network, examples, features)
-    learner = Learner(classification(network, frozen=True), TrainingSettings(), Team())
-    train(learner, Feed(examples, network.architecture, 4, 0, features=features))
-    ours = network.sampled_head()({"features": features[400:], "masks": np.ones((1, 160))})
-    probe = LogisticRegression(C=0.01).fit(features[:400], labels[:400])
-    theirs = roc_auc_score(labels[400:], probe.decision_function(features[400:]))
-    assert roc_auc_score(labels[400:], ours.numpy()[:, 0]) > theirs - 0.02 > 0.7
+def test_each_block_learns_at_a_share_of_the_next_ones_rate_also_under_xla(one_step):
+    step, exact = one_step
+    decayed = step(layer_decay=0.5, xla=True)
+    shares = {"head/logit": 1, "backbone/conv5_block1_2_conv": 1, "backbone/conv1_conv": 0.5**4}
+    for layer, share in shares.items():
+        name = f"{layer}/kernel"
+        assert distance(decayed, {name: share * exact[name]}, name) < 0.02

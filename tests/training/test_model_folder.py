@@ -11,17 +11,12 @@ from hypothesis import strategies as st
 from cvd_core import storage
 from cvd_core.errors import InputError
 from cvd_core.outputs import model_folder
-from cvd_core.outputs.model_folder import (
-    Architecture,
-    Exposure,
-    ModelIndex,
-    describe_split,
-    may_evaluate,
-)
+from cvd_core.outputs.model_index import ModelIndex
+from cvd_core.outputs.training_provenance import TrainingProvenance, describe_split, may_evaluate
 from cvd_core.splits import is_internal
 from tests.training.studies import people
 
-INDEX = ModelIndex(name="image", fingerprint="f", architecture=Architecture())
+INDEX = ModelIndex(name="image", fingerprint="f")
 
 
 def divided(count=100, seed=0, fraction=0.2):
@@ -35,7 +30,9 @@ def cohort(name="clinic", count=100, seed=0, fraction=0.2):
 
 
 def model(seen, splits=("development",)):
-    return INDEX.model_copy(update={"trained_on": (Exposure(cohort=seen, splits=splits),)})
+    return INDEX.model_copy(
+        update={"trained_on": (TrainingProvenance(cohort=seen, splits=splits),)}
+    )
 
 
 def test_a_model_is_not_evaluated_on_the_splits_it_learnt_from():
@@ -97,7 +94,18 @@ def test_damaged_and_newer_folders_are_refused(tmp_path):
     Path(model_folder.files_folder(str(tmp_path), index), "weights").write_bytes(b"who")
     with pytest.raises(InputError, match="weights is damaged"):
         model_folder.read_file(str(tmp_path), index, "weights")
-    for text, message in ((json.dumps({"format_version": 2}), "Upgrade"), ("[", "damaged")):
+    for text, message in ((json.dumps({"format_version": 3}), "Upgrade"), ("[", "damaged")):
         (tmp_path / "model.json").write_text(text)
         with pytest.raises(InputError, match=message):
             model_folder.read_index(str(tmp_path))
+
+
+def test_a_shared_file_outlives_its_source(tmp_path):
+    (source := tmp_path / "backbone").write_bytes(b"shared")
+    files = {"weights": model_folder.StoredFile.at(str(source))}
+    published = {
+        name: model_folder.publish(f"{tmp_path}/{name}", INDEX, files, {}) for name in "ab"
+    }
+    storage.write_bytes(str(source), b"another backbone")
+    for name, index in published.items():
+        assert model_folder.read_file(f"{tmp_path}/{name}", index, "weights") == b"shared"

@@ -16,7 +16,7 @@ from cvd_core import storage
 from cvd_core.errors import InputError
 from tests.servers import running, wait_until
 from tests.training.studies import draw_photographs, people, write_study
-from tests.training.test_loop import noise_examples, prepare, train
+from tests.training.test_loop import loop_of, noise_examples, train, weights_of
 
 DRIVER = (
     "import sys; from cvd_core.study import load_study; "
@@ -24,30 +24,25 @@ DRIVER = (
 )
 
 
-def hold_batch_norm(network):
-    for layer in network.backbone.layers:
-        if hasattr(layer, "moving_mean"):
-            layer.trainable = False
-
-
-def one_step(examples, team, **keys):
-    _, learner, feed = prepare("multimodal", examples, team, hold_batch_norm, **keys)
-    before = {name: v.numpy().copy() for name, v in learner.objective.variables.items()}
-    learner.begin_epoch(1)
-    learner.step(next(feed.training(1)))
-    return {name: v.numpy() - before[name] for name, v in learner.objective.variables.items()}
+def one_step(examples, strategy, **keys):
+    loop = loop_of("multimodal", examples, strategy, keeps_batch_statistics=True, **keys)
+    before = weights_of(loop)
+    loop.learner.learn(next(loop.training.training(1)), 0.1)
+    return {name: after - before[name] for name, after in weights_of(loop).items()}
 
 
 def on_each_worker(config):
     import ray.train
 
-    from cvd_ray.training.team import Team
+    from cvd_ray.training.strategy import Strategy
 
     rank = ray.train.get_context().get_world_rank()
-    team, examples, folder = Team.join(rank, 2), config["examples"], config["folder"]
-    np.savez(f"{folder}/step{rank}", **one_step(examples, team, batch_size=4, learning_rate=0.05))
-    _, learner, feed = prepare("multimodal", examples, team, epochs=2, optimizer="adam")
-    np.savez(f"{folder}/end{rank}", **train(learner, feed)[0])
+    strategy, examples, folder = Strategy.join(rank, 2), config["examples"], config["folder"]
+    np.savez(f"{folder}/step{rank}", **one_step(examples, strategy, batch_size=4))
+    loop = loop_of("multimodal", examples, strategy, epochs=2, optimizer="adam")
+    np.savez(
+        f"{folder}/end{rank}", **train(loop)[0], first=strategy.of_first(np.float32([rank + 1]))
+    )
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +72,7 @@ def test_two_workers_end_with_the_same_weights_given_an_odd_row_count(pair):
 
 def test_a_step_on_two_workers_equals_one_on_the_same_global_batch(pair):
     shared = np.load(pair["folder"] / "step0.npz")
-    alone = one_step(pair["examples"], None, batch_size=8, learning_rate=0.1)
+    alone = one_step(pair["examples"], None, batch_size=8)
     assert np.abs(alone["backbone/conv1_conv/kernel"]).max() > 1e-4
     for name, change in alone.items():
         np.testing.assert_allclose(shared[name], change, atol=1e-6)
@@ -114,7 +109,6 @@ def test_training_outlives_a_worker_then_its_driver_then_a_move_to_s3(tmp_path, 
         wait_until(lambda: checkpointed_epoch(out) >= first + 2, "two more epochs")
     last = checkpointed_epoch(out)
     assert first >= 2
-    assert log.read_text().count("Training logistic: done") == 1
     assert "Ray has restarted it" in log.read_text()
     assert "Training multimodal_all: done" not in log.read_text()
     assert not (out / "models/multimodal_all").exists()
@@ -128,7 +122,8 @@ def test_training_outlives_a_worker_then_its_driver_then_a_move_to_s3(tmp_path, 
     with running(command, log, environment) as driver:
         assert driver.wait() == 0, log.read_text()
     assert resumed_after(log) == [last]
-    assert "Models up to date: logistic" in log.read_text()
+    for name in ("logistic", "clinical_all"):  # one on each worker
+        assert storage.exists(f"{study.layout.model(name)}/model.json")
     curves = storage.read_bytes(f"{study.layout.model('multimodal_all')}/learning-curves.csv")
     assert pd.read_csv(BytesIO(curves))["epoch"].tolist() == list(range(1, 31))
     assert not storage.list_files(f"{moved}/work/training/checkpoints")
@@ -147,3 +142,17 @@ def test_a_cluster_that_other_work_fills_is_an_error_and_not_a_long_wait(ray_clu
             launch.free_cores(launch.Placement(workers=1, cores=1, use_gpu=False))
     finally:
         ray.util.remove_placement_group(other_work)
+
+
+def test_auto_trains_on_cpus_beside_a_gpu_that_tensorflow_cannot_use(ray_cluster, monkeypatch):
+    import ray
+
+    from cvd_core.settings.training import TrainingSettings
+    from cvd_ray.training import launch
+    from cvd_ray.training.jobs import Run
+
+    monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": {"CPU": 2, "GPU": 1}}])
+    run = Run(TrainingSettings(), seed=0, passes=100, pretraining=np.array(["crop.npy"]))
+    for precisions in ([], ["float32"]):
+        monkeypatch.setattr("cvd_ray.gpus.gpu_precisions", precisions.copy)
+        assert launch.place_on_cluster(run).use_gpu == bool(precisions)

@@ -1,0 +1,86 @@
+"""Fitting a head to covariates and frozen features, many times over with one trace."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from threading import Lock
+
+import numpy as np
+import tensorflow as tf
+
+from cvd_core.outputs.model_index import ModelIndex, Recipe
+from cvd_core.targets.target import people_in
+from cvd_ray.networks.head import OUTPUT, Head, Weights
+from cvd_ray.networks.network import HeadLayer, Network, values_of
+from cvd_ray.training.checkpoints import State
+from cvd_ray.training.curves import Curves
+from cvd_ray.training.epochs import Loop
+from cvd_ray.training.examples import Dataset
+from cvd_ray.training.feed import Feed
+from cvd_ray.training.learner import Learner
+from cvd_ray.training.moments import moments_of
+from cvd_ray.training.objectives import prediction
+from cvd_ray.training.probe import along_probe, fit_probe
+
+_STEPS_AT_ONCE, _LEAST_ROWS_AT_ONCE = 8, 256
+# What a step is traced from. The other keys of a recipe only steer the loop around it.
+_TRACED = {"optimizer", "momentum", "weight_decay", "batch_size", "averages_weights"}
+
+
+def starting_head(data: Dataset, recipe: Recipe, features: np.ndarray | None) -> Weights:
+    """Weights that standardise the inputs, and predict about the training rows' average."""
+    index, examples = data.index, data.training.examples
+    head, labels = Head.of(index), np.asarray(examples.labels)
+    moments = moments_of(examples, features, index.target.residuals(labels))
+    weights = head.initial_weights(index.seed) | moments.standardisation()
+    weights[f"head/{OUTPUT}/bias"] = index.target.null_outputs(labels).astype(np.float32)
+    if recipe.starts_from_probe:
+        probe = fit_probe(moments, people_in(data.training.rows))
+        weights |= along_probe(head, weights, moments, probe, index.seed)
+    return weights
+
+
+def learner_key(index: ModelIndex, recipe: Recipe) -> object:
+    """Equal for fits that one `Learner` can do."""
+    return Head.of(index), index.target.kind, recipe.model_dump_json(include=_TRACED)
+
+
+class HeadFitter:
+    """Safe to use from several threads, each of which fits a head of its own."""
+
+    def __init__(self, features: np.ndarray | None, *, xla: bool = False) -> None:
+        self._features, self._xla = features, xla
+        self._idle: defaultdict[object, list[Learner]] = defaultdict(list)
+        self._lock = Lock()
+
+    def fit(self, data: Dataset, recipe: Recipe) -> tuple[Weights, Curves]:
+        index = data.index
+        features = self._features if index.uses_photograph else None
+        weights = starting_head(data, recipe, features)
+        feed = Feed(
+            data.training.examples,
+            recipe.batch_size,
+            index.seed,
+            index.head,
+            features=features,
+            steps_at_once=max(_STEPS_AT_ONCE, _LEAST_ROWS_AT_ONCE // recipe.batch_size),
+        )
+        validation = replace(feed, examples=data.validation.examples)
+        # A GPU would spend longer starting each of a head's small kernels than running it.
+        with tf.device("CPU"), self._learner(index, recipe, weights) as learner:
+            learner.start_from(weights)
+            loop = Loop(learner, recipe, feed, validation if validation.examples else None)
+            curves = loop.run(State()).curves
+            return values_of(learner.objective.variables), curves
+
+    @contextmanager
+    def _learner(self, index: ModelIndex, recipe: Recipe, weights: Weights) -> Iterator[Learner]:
+        idle = self._idle[learner_key(index, recipe)]
+        with self._lock:
+            if not idle:
+                network = Network(None, HeadLayer(Head.of(index), weights), index.target)
+                idle.append(Learner(prediction(network, recipe), recipe, xla=self._xla))
+            learner = idle.pop()
+        yield learner
+        idle.append(learner)

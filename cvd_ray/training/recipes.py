@@ -1,0 +1,93 @@
+"""How each kind of network descends, where the study file does not say."""
+
+from typing import Any
+
+from cvd_core.outputs.model_index import Recipe
+from cvd_core.settings.training import TrainingSettings
+from cvd_ray import backbones
+
+_PAPER = {"optimizer": "sgd", "learning_rate": 0.001, "batch_size": 4, "epochs": 20}
+_HEAD = {"optimizer": "adamw", "learning_rate": 0.003, "weight_decay": 0.1}
+# From the least number of rows that each suits. Few rows make few steps an epoch.
+_HEAD_SCHEDULES = {
+    32_000: {"batch_size": 512, "epochs": 30, "patience": 2},
+    8_000: {"batch_size": 256, "epochs": 50, "patience": 4},
+    1_000: {"batch_size": 64, "epochs": 100, "patience": 8},
+    0: {"batch_size": 32, "epochs": 200, "patience": 20},
+}
+_FINE_TUNING = {
+    "optimizer": "adamw",
+    "learning_rate": 0.00003,
+    "weight_decay": 0.05,
+    "batch_size": 16,
+    "epochs": 20,
+    "warmup_epochs": 1,
+    "patience": 5,
+}
+_KERAS_ADAMW_DECAY = 0.004
+
+_OF_ANY_NETWORK = {
+    *("optimizer", "learning_rate", "batch_size", "epochs", "patience"),
+    *("momentum", "weight_decay", "decay", "decay_epochs"),
+}
+_OF_A_BACKBONE = {"warmup_epochs", "layer_decay", "augment", "unfrozen_blocks", "workers"}
+
+
+def head_recipe(settings: TrainingSettings, rows: int, *, reads_features: bool) -> Recipe:
+    """The recipe of a network on covariates, frozen features or both."""
+    if settings.recipe == "paper":
+        return _recipe(_PAPER | {"starts_from_probe": reads_features}, settings, _OF_ANY_NETWORK)
+    return _recipe(_head_defaults(rows), settings, _OF_ANY_NETWORK)
+
+
+def backbone_recipe(settings: TrainingSettings) -> Recipe:
+    """The recipe of a network whose backbone learns too.
+
+    A pretrained backbone keeps its BatchNorm statistics, and its head is first trained on the
+    frozen features: the gradients of a random head would undo what the backbone knows.
+    """
+    defaults = _PAPER
+    if settings.is_pretrained and settings.recipe != "paper":
+        defaults = _FINE_TUNING | backbones.fine_tuning_defaults(settings)
+        defaults |= {"starts_from_probe": True, "keeps_batch_statistics": True}
+    return _recipe(defaults, settings, _OF_ANY_NETWORK | _OF_A_BACKBONE)
+
+
+def head_first_recipe(rows: int, *, has_validation: bool) -> Recipe:
+    """The recipe of a head before fine-tuning. The study's keys are meant for what follows it."""
+    recipe = Recipe(**_head_defaults(rows))
+    return recipe if has_validation else without_stopping(recipe, TrainingSettings())
+
+
+def pretraining_recipe(settings: TrainingSettings) -> Recipe:
+    """The autoencoder's recipe. The paper gives none, and plain SGD barely moves a U-Net."""
+    defaults = _PAPER | {"optimizer": "adam", "learning_rate": 0.0001}
+    keys = {"epochs", "batch_size", "decay", "decay_epochs", "augment", "workers"}
+    given = settings.model_dump(include=keys, exclude_none=True)
+    if settings.pretraining_epochs:
+        given["epochs"] = settings.pretraining_epochs
+    return Recipe(**defaults | given)
+
+
+def without_stopping(recipe: Recipe, settings: TrainingSettings) -> Recipe:
+    """The recipe with nobody held out: it runs only as long as it would have waited."""
+    epochs = settings.epochs or min(recipe.epochs, recipe.patience or recipe.epochs)
+    changes = {"epochs": epochs, "patience": None, "validation_fraction": None}
+    return recipe.model_copy(update=changes)
+
+
+def _head_defaults(rows: int) -> dict[str, Any]:
+    schedule = next(keys for least, keys in _HEAD_SCHEDULES.items() if rows >= least)
+    return _HEAD | schedule | {"starts_from_probe": True, "averages_weights": True}
+
+
+def _recipe(defaults: dict[str, Any], settings: TrainingSettings, keys: set[str]) -> Recipe:
+    given = settings.model_dump(include=keys, exclude_none=True)
+    chosen = defaults | given | ({"optimizer": "sgd"} if settings.momentum else {})
+    if "weight_decay" not in given:
+        decays = chosen["optimizer"] == "adamw"
+        chosen["weight_decay"] = defaults.get("weight_decay", _KERAS_ADAMW_DECAY) * decays
+    patience = chosen.get("patience") or defaults.get("patience")
+    held_out = {"patience": patience, "validation_fraction": settings.validation_fraction}
+    recipe = Recipe(**chosen | held_out)
+    return recipe if chosen.get("patience") else without_stopping(recipe, settings)
