@@ -32,7 +32,7 @@ FILES_A_FOLDER = 50_000
 STUDY = """
 trained_models = {folders}
 models = []
-scoring = {{ precision = "float32" }}
+scoring = {{ precision = "float32", passes = {passes} }}
 cohorts.all = {{ role = "external", format = "manifest", path = "unread.csv" }}
 """
 DRIVER = (
@@ -81,9 +81,9 @@ def fill_store(folder: str, names: list[str], stamp: str, width: int) -> None:
         feature_store.write_part(folder, pa.table(part))
 
 
-def write_study(folder: Path, count: int, backbone: str) -> tuple[Path, int]:
+def write_study(folder: Path, count: int, backbone: str, passes: int) -> tuple[Path, int]:
     folders, encoder = write_models(folder, backbone)
-    (folder / "study.toml").write_text(STUDY.format(folders=folders))
+    (folder / "study.toml").write_text(STUDY.format(folders=folders, passes=passes))
     layout = load_study(folder / "study.toml").layout
     names = [f"{n // FILES_A_FOLDER:03}/{n + 10**6}_21015_0_0.png" for n in range(count)]
     stamp = write_files(folder, names)
@@ -112,9 +112,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photographs", type=int, default=2_000_000)
     parser.add_argument("--backbone", default="densenet-tiny", help="it sets the features' width")
+    parser.add_argument("--passes", type=int, default=100)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        study, width = write_study(Path(scratch), options.photographs, options.backbone)
+        study, width = write_study(
+            Path(scratch), options.photographs, options.backbone, options.passes
+        )
         started = time.perf_counter()
         peak = peak_memory(subprocess.Popen([sys.executable, "-c", DRIVER, study]))
         seconds = time.perf_counter() - started

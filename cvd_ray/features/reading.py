@@ -1,15 +1,12 @@
-"""Reading that outlasts a short outage, and that overlaps waiting with work."""
+"""Reading that outlasts a short outage."""
 
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
 from typing import TypeVar
 
 from cvd_core import storage
 from cvd_core.errors import InputError, StorageError
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 RETRY_SECONDS = (1, 2, 4)
@@ -44,17 +41,3 @@ def read_photograph(location: str) -> bytes:
             ) from None
 
     return patiently(read)
-
-
-def read_ahead(
-    read: Callable[[Item], Result], items: Iterable[Item], *, depth: int
-) -> Iterator[Result]:
-    """`map` on threads, holding no more than `depth` results at a time."""
-    with ThreadPoolExecutor(depth) as threads:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(threads.submit(read, item))
-            if len(pending) == depth:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -63,10 +63,6 @@ class Encoded:
         for start in range(0, len(rows), size):
             yield _without_dictionaries(rows.take(order[start : start + size]))
 
-    @property
-    def outcomes(self) -> pa.Table:
-        return self._read(self.places.column_names[-1].split(":")[1])
-
     def read(self, encoder: Encoder) -> tuple[pa.Table, np.ndarray]:
         """Return each photograph's grading, and the features [n, width] of those that are `ok`."""
         rows = self._read(encoder.name, pa.field("features", pa.list_(pa.float32())))

@@ -30,7 +30,6 @@ from cvd_ray.scoring.rows import SCHEMA, Scorer
 from cvd_ray.scoring.untrained import Ensemble, ReadyMadeRisk, RiskEquation
 
 _MANIFEST = "manifest"
-feature_store = store_of
 
 
 def score_study(study: Study) -> None:
