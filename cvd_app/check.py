@@ -14,7 +14,7 @@ from cvd_core.study import Study, load_study
 
 def find_problems(study: Study | str | os.PathLike[str]) -> list[str]:
     """Every problem with a study's inputs. Problems with the file itself raise InputError."""
-    from cvd_ray.training.plan import check_training
+    from cvd_ray.training.checks import check_training
     from spark_etl.cohort.check import check_cohort, check_labels, noting_refusal
 
     study = study if isinstance(study, Study) else load_study(study)

@@ -20,9 +20,9 @@ from cvd_core.clinical.variables import variables_of
 from cvd_core.errors import InputError
 from cvd_core.leakage import Leakage
 from cvd_core.model_specs import completed, named_specs
-from cvd_core.models import BUILT_IN_MODELS, DEFAULT_MODELS, ModelSpec
+from cvd_core.models import DEFAULT_MODELS, ModelSpec
 from cvd_core.outputs.layout import Layout
-from cvd_core.settings import analysis, definitions
+from cvd_core.settings import analysis, definitions, training
 from cvd_core.settings.analysis import AnalysisSettings
 from cvd_core.settings.base import (
     Location,
@@ -41,7 +41,7 @@ from cvd_core.settings.toml_file import read_toml
 from cvd_core.settings.training import TrainingSettings
 from cvd_core.settings.variables import COLUMN_NAME, Variables
 
-_PAPER = {"definitions": definitions.PAPER, "analysis": analysis.PAPER}
+_PAPER = {"definitions": definitions.PAPER, "training": training.PAPER, "analysis": analysis.PAPER}
 _FOLDER_NAME = re.compile(r"\w[\w .-]*")
 
 
@@ -115,10 +115,6 @@ class Study(Section):
     def _leakage(self) -> Leakage:
         formats = {self.cohorts[name].format for name in self.development_cohorts}
         return Leakage(self.outcomes, self.definitions, coded=bool(formats & {"tables", "omop"}))
-
-    @property
-    def wanted_models(self) -> list[str]:
-        return [name for name in self.model_specs if name in BUILT_IN_MODELS]
 
     @property
     def input_columns(self) -> list[str]:

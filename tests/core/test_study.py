@@ -19,7 +19,7 @@ def test_paths_are_relative_to_the_study_file_even_as_notepad_saves_it(tmp_path)
 def test_defaults_are_the_papers(tmp_path):
     study = load(tmp_path, COHORT)
     training = study.training
-    assert (training.backbone, training.image_size, training.epochs) == ("densenet169", 448, 20)
+    assert (training.backbone, training.image_size) == ("densenet169", 448)
     assert (training.init, study.scoring.passes) == ("autoencoder", 100)
 
 
@@ -27,7 +27,7 @@ def test_a_preset_only_sets_ordinary_settings_and_yields_to_them(tmp_path):
     study = load(tmp_path, f'preset = "paper"{COHORT}[definitions]\nmeasurement = "before"')
     assert study.definitions.measurement == "before"
     assert not study.definitions.exclude_reported_cvd
-    assert study.analysis.unit == "photograph"
+    assert (study.analysis.unit, study.training.recipe) == ("photograph", "paper")
 
 
 @pytest.mark.parametrize(
