@@ -15,7 +15,15 @@ from cvd_core.models import RISK_FACTORS, THRESHOLD
 from cvd_core.results import NO_OUTCOME, SHARP
 from cvd_core.settings.analysis import AnalysisSettings
 from spark_etl.analysis.estimates.survival_curves import FINEST_GRID
-from spark_etl.analysis.sample import MISSING, Levels, Options, Sample, Score, number_people
+from spark_etl.analysis.sample import (
+    MISSING,
+    Levels,
+    Options,
+    Sample,
+    Score,
+    number_people,
+    replacing,
+)
 from spark_etl.analysis.statistics.near_ties import merge_near_ties
 
 MOST_LEVELS = 50
@@ -180,8 +188,7 @@ class _People:
         return np.where(differs, MISSING, codes[self.first])
 
     def combine(self, score: Score) -> Score:
-        parts = {name: getattr(score, name) for name in ("values", "corrected", "sd", "truth")}
-        combined = replace(score, **{n: self.average(v) for n, v in parts.items() if v is not None})
+        combined = replacing(replace(score, confident=None), np.ndarray, self.average)
         if score.confident is not None:
             scored = self.count(score.scored)
             above = self.count(score.confident & (score.values >= THRESHOLD))

@@ -1,6 +1,6 @@
 """Which estimates are made of which score: one table, and the independent pieces it gives."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
@@ -33,8 +33,8 @@ class Family(NamedTuple):
 
     compute: Callable[..., None]
     need: Need
-    kinds: Collection[Kind]
-    scopes: Collection[str]
+    kinds: tuple[Kind, ...]
+    scopes: tuple[str, ...]
 
 
 # Besides the named subsets, a scope is any subgroup, any latent period, or all the rows of an

@@ -1,6 +1,6 @@
 """Whether an identifier that two cohorts have in common means one person or two."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import combinations
 
 import numpy as np
@@ -17,18 +17,19 @@ from spark_etl.analysis.assembly import numbers
 # Ages may be given in whole years.
 _SAME_BIRTH_YEARS = 1.1
 _CLERICAL_ERRORS = 0.1
-# Two sources that both count from 1 are taken for one less often than this, and seem partly so
-# less often than this.
+# How seldom two sources that both count from 1 may seem to hold the same people, or some of them.
 _CHANCE_OF_SAME, _CHANCE_OF_PARTLY_SAME = 0.05, 0.001
 _STRANGERS = 2000
 
 
-def check_shared_ids(study: Study, people: Mapping[str, pa.Table]) -> list[tuple[str, str]]:
+def check_shared_ids(
+    study: Study, people: Mapping[str, pa.Table], learnt_from: Collection[str] = ()
+) -> list[tuple[str, str]]:
     """The pairs of cohorts in which one `person_id` means one person.
 
     Each table has `person_id` and, where known, `sex`, `age` and `photo_date`. Raises InputError
-    if a development cohort has identifiers in common with another, and neither those columns nor
-    `shared_ids` can tell.
+    if a development cohort, or one that a brought model `learnt_from`, has identifiers in common
+    with another, and neither those columns nor `shared_ids` can tell.
     """
     traits = {name: _traits(rows) for name, rows in people.items()}
     pairs = []
@@ -42,7 +43,7 @@ def check_shared_ids(study: Study, people: Mapping[str, pa.Table]) -> list[tuple
                 "in sex and date of birth as one person's would. Check that setting."
             )
         same = same if study.shared_ids is None else study.shared_ids
-        if same is None and {first, second} & set(study.development_cohorts):
+        if same is None and {first, second} & {*study.development_cohorts, *learnt_from}:
             raise InputError(
                 f"The cohorts '{first}' and '{second}' have values of person_id in common, and "
                 "sex and date of birth (age with photo_date) do not show whether they are the "
@@ -50,8 +51,7 @@ def check_shared_ids(study: Study, people: Mapping[str, pa.Table]) -> list[tuple
                 "top of the study file, set shared_ids = true if one person_id means one person "
                 "in every cohort, or shared_ids = false if each cohort numbers its own."
             )
-        # Between two external cohorts doubt costs little: at most some of a brought model's rows.
-        if same is not False:
+        if same:
             pairs.append((first, second))
     return pairs
 

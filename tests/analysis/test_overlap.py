@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from cvd_app.check import find_problems
 from cvd_core import tables
 from cvd_core.errors import InputError
 from cvd_core.outputs.provenance import Provenance
@@ -150,3 +151,26 @@ def test_cross_validation_takes_out_of_fold_scores_and_no_photograph_that_is_in_
     assert "logistic" not in set(estimates["model"])
     fitted_on = {each.split: each.fitted_on for each in results.facts.recalibrations}
     assert fitted_on["cross_validation"] == "cross_fitted"
+
+
+def test_between_external_cohorts_doubt_matters_only_if_a_model_learnt_from_one(tmp_path):
+    cohorts = {
+        name: scored(anonymous(again(rows, name)), theirs="a")
+        for name, rows in (("first", CLINIC), ("second", CLINIC[:100]))
+    }
+    study = write_study(tmp_path, cohorts, IMAGE + 'trained_models = ["theirs"]')
+    index = index_of(study, study.model_specs["image"])
+    publish_model(tmp_path / "theirs", index)
+    assert analyze_study(study).facts.shared_people == ()
+    learnt = TrainingProvenance(cohort=describe_split("x", CLINIC, 0, 0.2), splits=["development"])
+    publish_model(tmp_path / "theirs", index.model_copy(update={"trained_on": (learnt,)}))
+    with pytest.raises(InputError, match="shared_ids"):
+        analyze_study(study.model_copy(update={"seed": 1}))
+
+
+def test_the_check_finds_common_identifiers_in_two_manifests(tmp_path):
+    for name in ("clinic", "other"):
+        rows = CLINIC[["person_id", "label"]].assign(image=[f"{n}.png" for n in range(300)])
+        rows.to_csv(tmp_path / f"{name}.csv", index=False)
+    study = write_study(tmp_path, {"clinic": CLINIC, "other": again(CLINIC, "x")}, IMAGE)
+    assert any("shared_ids" in problem for problem in find_problems(study))

@@ -81,8 +81,9 @@ def _at_reporting_years(builder: ResultBuilder, group: str, rows: Rows) -> None:
     for statistic, curve in curves.items():
         naive = curve(None)
         clustered = curve(rows.person) if builder.sample.clustered else naive
-        for year, basis, *twins in zip(years, bases, clustered, naive, strict=True):
-            builder.add_twins(statistic, f"{group}@{year:g}", basis, partial(_twin, *twins))
+        for year, basis, by_person, by_row in zip(years, bases, clustered, naive, strict=True):
+            twin = partial(_twin, by_person, by_row)
+            builder.add_twins(statistic, f"{group}@{year:g}", basis, twin)
 
 
 def _twin(clustered: Estimate, naive: Estimate, person: np.ndarray | None) -> Estimate:

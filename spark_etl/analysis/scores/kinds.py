@@ -40,7 +40,7 @@ def _codes_among_probabilities(distinct: np.ndarray) -> np.ndarray:
     outside = distinct[(distinct < 0) | (distinct > 1)]
     are_codes = ((outside < 0) & (outside % 1 == 0)) | (np.abs(outside) >= 9)
     fractions = np.count_nonzero((distinct > 0) & (distinct < 1))
-    is_mixed = len(outside) <= min(_MOST_MISSING_CODES, fractions - 1) and are_codes.all()
+    is_mixed = len(outside) <= min(_MOST_MISSING_CODES, int(fractions) - 1) and are_codes.all()
     return outside if is_mixed else outside[:0]
 
 

@@ -46,7 +46,7 @@ class Request(BaseModel):
 
     @property
     def codes(self) -> list[str] | None:
-        return self.event_codes and [str(code).strip() for code in self.event_codes]
+        return [str(code).strip() for code in self.event_codes] if self.event_codes else None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -40,7 +40,7 @@ def describe_split(split: Split, unit: str, ungradable: np.ndarray) -> Iterator[
     for value in np.unique(label).tolist():
         members = (label == value).to_numpy()
         theirs = everyone.is_eligible & np.isin(everyone.person, label.index[members])
-        key = {"cohort": split.cohort, "split": split.name, "outcome": everyone.outcome}
+        key: Row = {"cohort": split.cohort, "split": split.name, "outcome": everyone.outcome}
         key |= {"label": value, "level": "", "n": int(members.sum())}
         yield key | {"variable": "people", "count": key["n"]}
         for name, kind in kinds.items():

@@ -13,6 +13,7 @@ from cvd_core.outputs import training_provenance
 from cvd_core.outputs.model_index import ModelIndex
 from cvd_core.outputs.training_provenance import CohortSplit
 from cvd_core.splits import DEVELOPMENT, EXTERNAL, INTERNAL
+from spark_etl.analysis.shared_people import check_shared_ids
 from spark_etl.analysis.study.joining import ScoredCohort
 from spark_etl.analysis.study.models import StudyModels
 
@@ -34,7 +35,14 @@ class Overlap:
 
     models: StudyModels
     cohorts: Mapping[str, ScoredCohort]
-    sharing: Pairs
+
+    @cached_property
+    def sharing(self) -> Pairs:
+        study = self.models.study
+        brought = [model for model in self.models.facts if model in study.brought_models]
+        learnt_from = [c for c in self.cohorts if any(self.closed_splits(m, c) for m in brought)]
+        rows = {name: cohort.rows for name, cohort in self.cohorts.items()}
+        return check_shared_ids(study, rows, learnt_from)
 
     @cached_property
     def _divisions(self) -> dict[str, CohortSplit]:

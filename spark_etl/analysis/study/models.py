@@ -145,7 +145,9 @@ class StudyModels:
         for name, model in self.facts.items():
             if model.method in ("equation", "recalibrated"):
                 endpoint = EQUATIONS[model.recalibrates or name].outcome
-                own[name] = own[name].union(*of_risks, {endpoint} & set(self.study.outcomes))
+                own[name] = own[name].union(
+                    *of_risks, (o for o in self.study.outcomes if o == endpoint)
+                )
         return own
 
     def _predicted_by(self, name: str) -> set[str]:

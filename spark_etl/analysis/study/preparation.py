@@ -20,7 +20,6 @@ from spark_etl.analysis.assembly import check_columns
 from spark_etl.analysis.counts import Counts
 from spark_etl.analysis.prepared import Prepared
 from spark_etl.analysis.sample import Sample, replacing
-from spark_etl.analysis.shared_people import check_shared_ids
 from spark_etl.analysis.study import joining
 from spark_etl.analysis.study.baseline import describe_split
 from spark_etl.analysis.study.joining import ScoredCohort
@@ -79,17 +78,17 @@ def _read(study: Study) -> Overlap:
         for name in study.cohorts
     }
     _check_named_columns(rows, study.analysis)
-    sharing = check_shared_ids(study, rows)
-    for first, second in sharing:
-        progress.say(
-            f"{first} and {second} have people in common; "
-            "those whom a model learnt from are left out of its evaluation."
-        )
     scores = {name: joining.read_scores(study.layout.scores(name)) for name in rows}
     scored = {model for table in scores.values() for model in table["model"].unique().to_pylist()}
     models = StudyModels(study, read_indexes(study), scored)
     cohorts = {name: joining.join_scores(name, rows[name], scores[name], models) for name in rows}
-    return Overlap(models, cohorts, sharing)
+    overlap = Overlap(models, cohorts)
+    for first, second in overlap.sharing:
+        progress.say(
+            f"{first} and {second} have people in common; "
+            "those whom a model learnt from are left out of its evaluation."
+        )
+    return overlap
 
 
 def _as_named(rows: pa.Table, settings: AnalysisSettings) -> pa.Table:
