@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
 
 from cvd_core import progress
 from cvd_core.cores import usable_cores
@@ -77,6 +76,8 @@ def compute(samples: Sequence[Sample], options: Options) -> Frames:
 
 
 def compute_here(samples: Sequence[Sample], options: Options) -> Frames:
+    from threadpoolctl import threadpool_limits
+
     is_long = any(len(sample.person) >= _ROWS_FOR_THREADS for sample in samples)
     cores = usable_cores() if is_long else 1
     tasks = _share_out(samples, options, cores)

@@ -101,6 +101,8 @@ class Sample:
     subgroups: dict[str, Levels] = field(default_factory=dict)
     """By column."""
     pce_category: np.ndarray | None = None
+    excluded: np.ndarray | None = None
+    """Only in a sample without an outcome: the rows that the cohort's own rules exclude."""
     subset: str = ALL
     """Another name marks a sensitivity analysis, whose rows were chosen or labelled differently."""
 
@@ -118,8 +120,10 @@ class Sample:
 
     @cached_property
     def is_eligible(self) -> np.ndarray:
-        """An excluded photograph has neither a label nor follow-up."""
-        return self.is_labelled | self.is_followed | (self.outcome == NO_OUTCOME)
+        """Whether each row is not excluded, and so has a label or follow-up if any row has."""
+        if self.outcome == NO_OUTCOME:
+            return np.full(len(self.person), True) if self.excluded is None else ~self.excluded
+        return self.is_labelled | self.is_followed
 
     @cached_property
     def subgroup_codes(self) -> dict[str, tuple[str, int]]:

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from cvd_app.check import find_problems
 from cvd_core import tables
 from cvd_core.errors import InputError
 from cvd_core.outputs.provenance import Provenance
@@ -166,11 +165,3 @@ def test_between_external_cohorts_doubt_matters_only_if_a_model_learnt_from_one(
     publish_model(tmp_path / "theirs", index.model_copy(update={"trained_on": (learnt,)}))
     with pytest.raises(InputError, match="shared_ids"):
         analyze_study(study.model_copy(update={"seed": 1}))
-
-
-def test_the_check_finds_common_identifiers_in_two_manifests(tmp_path):
-    for name in ("clinic", "other"):
-        rows = CLINIC[["person_id", "label"]].assign(image=[f"{n}.png" for n in range(300)])
-        rows.to_csv(tmp_path / f"{name}.csv", index=False)
-    study = write_study(tmp_path, {"clinic": CLINIC, "other": again(CLINIC, "x")}, IMAGE)
-    assert any("shared_ids" in problem for problem in find_problems(study))

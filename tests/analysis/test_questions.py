@@ -174,9 +174,10 @@ def test_a_risk_by_another_horizon_only_ranks_whatever_the_settings_now_say(tmp_
     assert [each.fitted_on for each in results.facts.recalibrations] == ["cross_fitted"]
 
 
-def test_a_numeric_target_needs_no_outcome(tmp_path):
+def test_a_numeric_target_needs_no_outcome_but_heeds_exclusions(tmp_path):
     rows = CLINIC[:400].drop(columns=["label", "time_years", "event"])
     rows = rows.drop(columns=[c for c in rows if c.startswith("score:") and "age" not in c])
+    rows["exclusion"] = np.where(rows.index < 100, "poor", None)
     model = '[models.retinal_age]\ninputs = ["photograph"]\ntarget = "age"'
     results = analyze_study(write_study(tmp_path, {"clinic": rows}, sections=model))
     assert set(results.estimates["outcome"]) == {""}
@@ -184,3 +185,4 @@ def test_a_numeric_target_needs_no_outcome(tmp_path):
         "count"
     ].item()
     assert one(results.estimates, "mae", model="retinal_age")["n"] == held_out
+    assert held_out == rows[100:].query("split == 'internal'")["person_id"].nunique()

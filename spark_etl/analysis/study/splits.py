@@ -47,7 +47,8 @@ class Split:
     def photographs(self, outcome: str) -> Sample:
         """Every photograph with one outcome's columns, or with none."""
         if outcome == NO_OUTCOME:
-            return self._photographs
+            excluded = pc.not_equal(self.rows["exclusion"], "").fill_null(False).to_numpy()
+            return replace(self._photographs, excluded=excluded)
         named, is_primary = OutcomeColumns(outcome), outcome == self.study.primary_outcome
         names = {c: c if is_primary else getattr(named, c) for c in assembly.OUTCOME_COLUMNS}
         return self.labelled_by(outcome, names)
