@@ -118,6 +118,14 @@ class Section:
         return bool(self.blocks)
 
 
+def by_group(rows: Iterable[Row]) -> list[Row]:
+    """The rows with each group's together, in the order in which the groups first appear."""
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(row.group, []).append(row)
+    return [row for group in groups.values() for row in group]
+
+
 def prose(sentences: Iterable[str], heading: str = "") -> Paragraph:
     return Paragraph(" ".join(filter(None, sentences)), heading)
 

@@ -7,7 +7,7 @@ from cvd_app.report.blocks import Figure, Section, labels, saved_blocks
 from cvd_app.report.disclosure.tables import Disclosure
 from cvd_app.report.evidence import gather
 from cvd_app.report.pages import render_page
-from cvd_app.report.study_record import source_files
+from cvd_app.report.study_record import source_files, wording_settings
 from cvd_core import progress, results, storage, tables
 from cvd_core.outputs import freshness
 from cvd_core.outputs.layout import Layout
@@ -44,7 +44,7 @@ def write_scores_report(out: str, *, exact_counts: bool = False) -> str:
 
 def _write_editions(layout: Layout, analysis_folder: str, study: Study | None, exact: bool) -> str:
     analysis = freshness.stored(storage.join(analysis_folder, results.INDEX), "analyze")
-    provenance = _provenance(analysis, source_files(study) if study else [])
+    provenance = _provenance(analysis, study)
     editions = [
         _Edition("report", layout.report, layout.report_files, exact=False),
         _Edition("exact report", layout.exact_report, layout.exact_report_files, exact=True),
@@ -56,10 +56,12 @@ def _write_editions(layout: Layout, analysis_folder: str, study: Study | None, e
     return layout.report
 
 
-def _provenance(analysis: Provenance, sources: Iterable[str]) -> Provenance:
+def _provenance(analysis: Provenance, study: Study | None) -> Provenance:
+    sources = source_files(study) if study else []
     contents = [storage.read_bytes(place).hex() for place in sources if storage.exists(place)]
     return Provenance(
         kind="report",
+        settings=wording_settings(study) if study else {},
         upstream={"analysis": fingerprint(analysis.model_dump()), "others": fingerprint(contents)},
         synthetic=analysis.synthetic,
     )

@@ -14,6 +14,7 @@ from cvd_app.report import drawing
 from cvd_app.report.drawing import Canvas
 
 _MARKERS = "os^Dv<>P"
+Look = Literal["line", "points", "joined", "reference", "guide"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Series:
     y: ArrayLike
     low: ArrayLike | None = None
     high: ArrayLike | None = None
-    look: Literal["line", "points", "joined", "reference", "guide"] = "line"
+    look: Look = "line"
     """A `reference` is grey and a `guide` dotted too. Without a label it is not in the legend."""
     like: str = ""
     """Series with the same `like`, or else the same label, look the same in every panel."""
@@ -35,6 +36,8 @@ class Panel:
     series: Sequence[Series]
     axes: dict[str, Any] = field(default_factory=dict)
     """Labels, limits and scales, as `Axes.set` takes them."""
+    counts_across: bool = False
+    """Whether only whole numbers mark the horizontal axis."""
 
     @property
     def data(self) -> list[Series]:
@@ -73,7 +76,9 @@ def _draw(panels: Sequence[Panel], height: float) -> Canvas:
         for series in panel.series:
             index = order.index(like) if (like := series.like or series.label) in order else 0
             legend[series.label] = _draw_series(axes, series, index)
-        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(
+            MaxNLocator(6, steps=[1, 2, 5, 10], integer=panel.counts_across, min_n_ticks=1)
+        )
         axes.set(**panel.axes)
         if axes.get_yscale() == "log":
             drawing.log_axis(axes.yaxis, *axes.get_ylim())

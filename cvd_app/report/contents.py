@@ -5,7 +5,7 @@ from collections.abc import Callable
 from cvd_app.report import names
 from cvd_app.report.blocks import Section
 from cvd_app.report.evidence import Evidence
-from cvd_app.report.questions import Question
+from cvd_app.report.questions import Question, is_equation
 from cvd_app.report.sections.absolute_risk import absolute_risk
 from cvd_app.report.sections.appendix import appendix
 from cvd_app.report.sections.calibration import calibration
@@ -37,7 +37,7 @@ def _title(evidence: Evidence) -> str:
     question = evidence.questions[0]
     lead, subject = question.models[question.lead], evidence.subject(question)
     sources = ["fundus photographs"] * lead.uses_photograph + ["risk factors"] * bool(lead.inputs)
-    if lead.method == "given" or not sources:
+    if lead.method in ("given", "column") or is_equation(lead) or not sources:
         return f"Validation of scores for {subject}"
     return f"{names.capitalised(subject)} from {names.listed(sources)}"
 
@@ -45,8 +45,10 @@ def _title(evidence: Evidence) -> str:
 def compose(evidence: Evidence) -> tuple[str, list[Section]]:
     """The report's title, and those of its sections that have anything in them."""
     sections = [findings(evidence), participants(evidence)]
-    sections += [part(evidence, q) for q in evidence.questions for part in _ANSWERS[q.kind]]
+    own = evidence.own_questions
+    sections += [part(evidence, question) for question in own for part in _ANSWERS[question.kind]]
     sections += [incident(evidence, outcome) for outcome in evidence.facts.outcomes]
+    sections += [absolute_risk(evidence, each) for each in evidence.questions if each not in own]
     sections += [part(evidence) for part in (several_outcomes, subgroups, sensitivity, models)]
     sections.append(methods(evidence))
     if evidence.study and evidence.paper_numbers:

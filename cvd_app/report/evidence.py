@@ -72,6 +72,15 @@ class Evidence:
         """From the weakest test to the strongest."""
         return self._evaluations.get(outcome, [])
 
+    def across_outcomes(self, at: Evaluation) -> dict[str, Evaluation]:
+        """The evaluations of the same cohort and split, by the title of their outcome."""
+        return {
+            self.outcome_title(outcome): other
+            for outcome in self.facts.outcomes
+            for other in self.evaluations(outcome)
+            if (other.cohort, other.split) == (at.cohort, at.split)
+        }
+
     def answering(self, question: Question) -> list[Evaluation]:
         """Where a question's own estimates are."""
         return self.evaluations(NO_OUTCOME if question.kind == "value" else question.outcome)

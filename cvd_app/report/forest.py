@@ -1,8 +1,10 @@
 """Forest plots."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -20,6 +22,14 @@ class Entry:
     label: str
     estimate: Estimate | None = None
     """None for a heading."""
+
+
+def headed(estimates: Iterable[tuple[str, str, Estimate]]) -> list[Entry]:
+    """From each estimate's heading and label, with a heading wherever it changes."""
+    entries = []
+    for heading, run in groupby(estimates, key=itemgetter(0)):
+        entries += [Entry(heading), *(Entry(label, estimate) for _, label, estimate in run)]
+    return entries
 
 
 def _scale(axes: Axes, estimates: Sequence[Estimate], null: float) -> None:

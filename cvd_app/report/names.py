@@ -78,7 +78,7 @@ def inputs(model: ModelFacts) -> str:
         others = [f"{len(others)} {'other ' * model.uses_photograph}inputs"]
     if model.uses_photograph:
         return listed(["the photograph", *others]) if others else "the photograph alone"
-    return f"{listed(others)}, no photograph" if others else ""
+    return listed(others) if others else ""
 
 
 def model(name: str, facts: ModelFacts) -> str:

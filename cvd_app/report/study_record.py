@@ -70,6 +70,12 @@ def source_files(study: Study) -> Iterator[str]:
         yield study.layout.importance
 
 
+def wording_settings(study: Study) -> dict[str, Any]:
+    """The settings that change no result, but what a report leads with and calls the outcome."""
+    named = "outcomes" in study.model_fields_set
+    return {"order": list(study.models or []), "names_outcomes": named, "preset": study.preset}
+
+
 def _is_explained(study: Study) -> bool:
     current = tables.is_current(study.layout.explanations, freshness.explanations_provenance(study))
     return current and storage.exists(study.layout.importance)

@@ -70,6 +70,13 @@ def test_an_estimate_that_rests_on_few_people_is_withheld(results, fewest, is_sh
     assert (shown["note"].item() == WITHHELD) != is_shown
 
 
+def test_no_note_tells_that_an_adjusted_fit_lost_two_people(report):
+    results = report("incident").results
+    query = "statistic == 'hr_risk_factors' and split == 'external' and subset == 'all'"
+    assert results.estimates.query(query)["note"].any()
+    assert not protect(results)["estimates"].query(query)["note"].any()
+
+
 def test_a_rare_value_does_not_name_a_subgroup(results):
     two = results.estimates.query("statistic == 'harrell_c'").head(2)
     named = two.assign(subset=[f"site={RARE}", "site=large"], fewest_people=[7, 8])

@@ -125,6 +125,8 @@ def protected_estimates(
         kept.loc[list(found), _LIMITS] = list(found.values())
         kept.loc[list(found), ["note", "reason"]] = ""
 
+    # That an adjusted fit lost rows would tell of a few people where its rounded size does not.
+    kept.loc[kept["estimate"].notna() & (kept["covariates"] != ""), "note"] = ""
     # Follow-up in whole years would otherwise add up to a count.
     years = kept["statistic"] == "person_years"
     kept.loc[years, "estimate"] = significant(kept.loc[years, "estimate"], 3)

@@ -55,7 +55,7 @@ def _odds_ratios(bands: pd.DataFrame, effects: DesignEffects) -> Found:
     for band in bands.itertuples():
         lowest = references.setdefault(_key(band), band)
         a, b, c, d = band.cases, band.controls, lowest.cases, lowest.controls
-        variance = _deff(band, effects) * (1 / a + 1 / b + 1 / c + 1 / d)  # type: ignore[operator]
+        variance = _deff(band, effects) * (1 / a + 1 / b + 1 / c + 1 / d)
         if band is not lowest:
             key = (*_key(band), "decile_or", str(band.lowest))
             yield key, log_normal(a * d / (b * c), variance)

@@ -29,6 +29,8 @@ _NRI = {
     "Non-events (95% CI)": "nri_nonevents",
 }
 _WIDEST_THRESHOLD = 0.5
+_MOST_CALIBRATED = 2
+"""In one panel, where more intervals would hide each other."""
 
 
 def _models(evidence: Evidence, question: Question) -> list[str]:
@@ -83,14 +85,18 @@ def _calibration(evidence: Evidence, question: Question) -> Table:
 
 
 def _calibration_panel(at: Evaluation, models: list[str]) -> Panel:
-    columns = ("mean_risk", "observed", "ci_low", "ci_high")
     series = [
-        Series(model, *(bands[column] for column in columns), look="joined")
-        for model in models
-        for bands in [at.rows("calibration", model)]
-        if bands["observed"].count() > 1
+        Series(model, of["mean_risk"], of["observed"], of["ci_low"], of["ci_high"], "joined")
+        for model in models[:_MOST_CALIBRATED]
+        for of in [at.rows("calibration", model)]
+        if of["observed"].count() > 1
     ]
     return calibration_panel(at.title, series, "risk")
+
+
+def _predicted_cell(risk: float) -> Cell:
+    percent = float(f"{100 * risk:.3g}")
+    return Cell(f"{percent:g}", {"": percent})
 
 
 def _observed_cell(observed: float, low: float = np.nan, high: float = np.nan) -> Cell:
@@ -106,7 +112,7 @@ def _calibration_curves(evidence: Evidence, question: Question) -> list[Block]:
             [
                 *(model, span(band["lowest"], band["highest"])),
                 *(cells.count(band["n"]), cells.count(band["events"])),
-                cells.interval(100 * band["mean_risk"], digits=1),
+                _predicted_cell(band["mean_risk"]),
                 _observed_cell(band["observed"], band["ci_low"], band["ci_high"]),
             ],
             at.group,
@@ -165,7 +171,7 @@ def _net_benefit(evidence: Evidence, question: Question) -> list[Block]:
             "Net benefit at the risk thresholds",
             ["Model", *(f"At {names.percent(threshold)}" for threshold in thresholds)],
             rows,
-            f"Net true positives in 1,000 {meaning} Each model is on its own rows.{rounding}",
+            f"The net benefit, in true positives for every 1,000 rows, {meaning}{rounding}",
         ),
     ]
 
@@ -185,7 +191,8 @@ def _moves(at: Evaluation, model: str, other: str, categories: list[str]) -> Ite
 
 
 def _reclassification(evidence: Evidence, question: Question) -> list[Table]:
-    categories, indices, moves = _categories(evidence.facts.risk_thresholds), [], []
+    categories, indices = _categories(evidence.facts.risk_thresholds), []
+    moves: list[Row] = []
     for at in evidence.answering(question):
         found = list(pairs(at, question, "nri"))
         indices += [
@@ -260,4 +267,6 @@ def absolute_risk(evidence: Evidence, question: Question) -> Section:
     if any(blocks):
         blocks = [_endpoints(evidence, question), *blocks, _recalibration(evidence, question)]
     title = names.capitalised(evidence.subject(question))
+    if question not in evidence.own_questions:
+        title = f"Risk equations at {evidence.horizon}"
     return Section(title, blocks, f"risk{question.suffix}")

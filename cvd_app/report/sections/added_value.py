@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from cvd_app.report.blocks import Figure, Row, Table
 from cvd_app.report.evaluation import Estimate, Evaluation
 from cvd_app.report.evidence import Evidence
-from cvd_app.report.forest import Entry, forest
+from cvd_app.report.forest import forest, headed
 from cvd_app.report.questions import Question
 
 ADDED_C = "harrell_c_added_corrected"
 
 
-def test_of_gain(at: Evaluation, model: str, other: str) -> Estimate:
+def gain_test(at: Evaluation, model: str, other: str) -> Estimate:
     """The likelihood-ratio test, or the robust Wald test that replaces it in a clustered sample."""
     robust = at.estimate(model, "wald_added", other)
     return robust if robust.applies else at.estimate(model, "likelihood_ratio_added", other)
@@ -31,7 +31,7 @@ def _row(at: Evaluation, model: str, other: str) -> Row:
         [
             *(model, other, gain.count_cell(), gain.count_cell("events"), gain.cell()),
             at.estimate(model, "harrell_c_added", other).cell(),
-            test_of_gain(at, model, other).p_cell(),
+            gain_test(at, model, other).p_cell(),
         ],
         at.group,
     )
@@ -59,18 +59,15 @@ def added_value_table(evidence: Evidence, question: Question, name: str) -> Tabl
 
 
 def added_value_figure(evidence: Evidence, question: Question, name: str) -> Figure:
-    entries = []
-    for at in evidence.answering(question):
-        lead = question.lead_at(at)
-        gains = [
-            Entry(f"Added to {other}", at.estimate(model, ADDED_C, other))
-            for model, other in pairs(at, question, ADDED_C)
-            if model == lead
-        ]
-        entries += [Entry(at.captioned(lead)), *gains] if lead and gains else []
+    gains = [
+        (at.captioned(model), f"Added to {other}", at.estimate(model, ADDED_C, other))
+        for at in evidence.answering(question)
+        for model, other in pairs(at, question, ADDED_C)
+        if model == question.lead_at(at)
+    ]
     return Figure(
         name + question.suffix,
         "Gain in Harrell's C",
         "Corrected for optimism, with 95% intervals. The dotted line is no gain.",
-        forest(entries, "Gain in Harrell's C", 0),
+        forest(headed(gains), "Gain in Harrell's C", 0) if gains[1:] else None,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cvd_app.report.blocks import Figure, Row, Section, Table
+from cvd_app.report.blocks import Block, Figure, Row, Section, Table
 from cvd_app.report.charts import Panel, Series, chart
 from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
@@ -88,6 +88,6 @@ def calibration(evidence: Evidence, question: Question) -> Section:
         + evidence.if_rounded(" Curves are from rounded counts, and end where few cases are left."),
         chart(_decisions(evidence, at, models) for at, models in featured.items()),
     )
-    blocks = [_table(evidence, question), curves, decisions]
+    blocks: list[Block] = [_table(evidence, question), curves, decisions]
     title = "Calibration and net benefit"
     return Section(evidence.qualified(title, question), blocks, f"calibration{question.suffix}")

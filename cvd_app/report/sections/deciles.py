@@ -39,9 +39,11 @@ def _panel(at: Evaluation, models: dict[str, list[Band]]) -> Panel:
     for index, (model, bands) in enumerate(models.items()):
         shift = 0.2 * (index - (len(models) - 1) / 2)
         middles = [(band.lowest + band.highest) / 2 + shift for band in bands]
-        limits = zip(*((b.ratio.value, b.ratio.low, b.ratio.high) for b in bands), strict=True)
+        values, lows, highs = zip(
+            *((b.ratio.value, b.ratio.low, b.ratio.high) for b in bands), strict=True
+        )
         label = f"{model}, against {bands[0].label}"
-        series.append(Series(label, middles, *limits, look="points", like=model))
+        series.append(Series(label, middles, values, lows, highs, look="points", like=model))
     axes = {"xlabel": "Decile of the score", "ylabel": "Odds ratio", "yscale": "log"}
     return Panel(at.title, series, axes | {"xticks": range(1, 11), "xlim": (0.4, 10.6)})
 

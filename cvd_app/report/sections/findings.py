@@ -7,8 +7,8 @@ from cvd_app.report.blocks import Paragraph, Section, prose
 from cvd_app.report.evaluation import Estimate, Evaluation
 from cvd_app.report.evidence import Evidence
 from cvd_app.report.questions import Question
-from cvd_app.report.sections.added_value import ADDED_C, test_of_gain
-from cvd_app.report.sections.outcomes import hazard_ratios, leading_question
+from cvd_app.report.sections.added_value import ADDED_C, gain_test
+from cvd_app.report.sections.outcomes import comparisons
 from cvd_app.report.wording.cohorts import unfollowed
 from cvd_app.report.wording.models import cautions
 from cvd_core.disclosure import HIDDEN, SMALLEST_COUNT
@@ -26,8 +26,12 @@ _SMALL_NUMBERS = (
 
 
 def _described(evidence: Evidence, model: str) -> str:
-    inputs = names.inputs(evidence.facts.models[model])
-    return evidence.named(model) + f" ({inputs})" * bool(inputs)
+    facts = evidence.facts.models[model]
+    if facts.method in ("equation", "recalibrated", "column") or not (
+        inputs := names.inputs(facts)
+    ):
+        return evidence.named(model)
+    return f"{evidence.named(model)} ({inputs}{', no photograph' * (not facts.uses_photograph)})"
 
 
 def _among(at: Evaluation, estimate: Estimate, events: str = "") -> str:
@@ -49,7 +53,7 @@ def _gain(evidence: Evidence, at: Evaluation, model: str) -> Sentences:
     others = [other for other in facts.comparators if at.estimate(model, ADDED_C, other)]
     if not others:
         return
-    gain, test = at.estimate(model, ADDED_C, others[0]), test_of_gain(at, model, others[0])
+    gain, test = at.estimate(model, ADDED_C, others[0]), gain_test(at, model, others[0])
     is_twin = facts.baseline_is_twin and others[0] == facts.baseline
     subject = "The photograph" if is_twin else names.capitalised(evidence.named(model))
     verb = "added to" if gain.side(0) > 0 and not test.p >= _ALPHA else "did not clearly add to"
@@ -192,35 +196,35 @@ def _answer(evidence: Evidence, question: Question, at: Evaluation) -> Paragraph
 
 
 def _other_outcomes(evidence: Evidence) -> list[Paragraph]:
-    question = leading_question(evidence)
-    for at in reversed(evidence.answering(question)) if question else []:
-        model = question.lead_at(at) if question else None
-        ratios, adjusted = hazard_ratios(evidence, at, model) if model else ({}, "")
-        tested = {title: ratio for title, ratio in ratios.items() if ratio}
-        if model and len(tested) > 1:
-            found: dict[str, list[str]] = {}
-            for title, ratio in tested.items():
-                side = "more" if ratio.value > 1 else "less"
-                found.setdefault(side if ratio.q < _ALPHA else "no clear difference in", []).append(
-                    title
-                )
-            parts = "; ".join(f"{side} {names.listed(titles)}" for side, titles in found.items())
-            text = (
-                f"At a false discovery rate of {_ALPHA:.0%}, and {adjusted}, higher scores of "
-                f"{evidence.named(model)} went with {parts}."
+    """In the strongest test that has a hazard ratio for more than one."""
+    for each in reversed(comparisons(evidence)):
+        tested = {title: ratio for title, ratio in each.ratios.items() if ratio}
+        if len(tested) < 2:
+            continue
+        found: dict[str, list[str]] = {}
+        for title, ratio in tested.items():
+            side = "more incident" if ratio.value > 1 else "less incident"
+            found.setdefault(side if ratio.q < _ALPHA else "no clear difference in", []).append(
+                title
             )
-            return [Paragraph("", "All outcomes", role="heading"), Paragraph(text, at.group)]
+        parts = "; ".join(f"{side} {names.listed(titles)}" for side, titles in found.items())
+        text = (
+            f"At a false discovery rate of {_ALPHA:.0%}, and {each.adjustment}, higher scores of "
+            f"{evidence.named(each.model)} went with {parts}."
+        )
+        return [Paragraph("", "All outcomes", role="heading"), Paragraph(text, each.at.group)]
     return []
 
 
 def findings(evidence: Evidence) -> Section:
-    paragraphs = []
+    paragraphs, outcomes = [], _other_outcomes(evidence)
+    has_parts = len(evidence.own_questions) > 1 or bool(outcomes)
     for question in evidence.own_questions:
         # The strongest test leads.
         answers = [_answer(evidence, question, at) for at in reversed(evidence.answering(question))]
         nothing = Paragraph("Nothing could be evaluated, because no validation row is eligible.")
         heading = Paragraph("", names.capitalised(evidence.subject(question)), role="heading")
-        paragraphs += [heading, *(answers or [nothing])]
-    paragraphs += [*_other_outcomes(evidence), prose(cautions(evidence), "Cautions")]
+        paragraphs += [heading] * has_parts + (answers or [nothing])
+    paragraphs += [*outcomes, prose(cautions(evidence), "Cautions")]
     small = Paragraph(evidence.if_rounded(_SMALL_NUMBERS), "Small numbers", role="note")
     return Section("Findings", [*paragraphs, small])

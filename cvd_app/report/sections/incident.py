@@ -202,7 +202,7 @@ def _c_differences(evidence: Evidence, outcome: str, question: Question, suffix:
     )
 
 
-def _tests(evidence: Evidence, contrasts: list[Contrast], suffix: str) -> Table:
+def _tests(contrasts: list[Contrast], suffix: str) -> Table:
     statistics = ("logrank", "proportional_hazards", "proportional_hazards_adjusted")
     rows = [
         Row([contrast.title, *(test.p_cell() for test in tests)], contrast.at.group)
@@ -216,9 +216,7 @@ def _tests(evidence: Evidence, contrasts: list[Contrast], suffix: str) -> Table:
         ["Groups", "Log-rank", "Proportional hazards, crude", "Proportional hazards, adjusted"],
         rows,
         "A small P for proportional hazards means that the ratio changes with time, and the one "
-        "reported is an average."
-        + " These tests are not clustered by person."
-        * evidence.is_clustered,
+        "reported is an average.",
         folded=True,
     )
 
@@ -244,6 +242,6 @@ def incident(evidence: Evidence, outcome: str) -> Section:
             blocks += [survival_figure(evidence, at, followed, suffix)]
             blocks += [_by_group(evidence, at, contrasts, suffix), _forest(at, contrasts, suffix)]
     blocks += [_within_pce(evidence.evaluations(outcome), models, suffix)]
-    blocks += [_tests(evidence, all_contrasts, suffix)]
+    blocks += [_tests(all_contrasts, suffix)]
     title = names.capitalised(evidence.disease("incident", outcome))
     return Section(title, blocks, f"incident{suffix}")

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from cvd_app.report import cells, drawing, names
 from cvd_app.report.blocks import Block, Figure, Row, Section, Table
-from cvd_app.report.charts import Panel, Series, chart
+from cvd_app.report.charts import Look, Panel, Series, chart
 from cvd_app.report.drawing import Canvas
 from cvd_app.report.evidence import Evidence
 from cvd_app.report.study_record import ModelRecord, StudyRecord
@@ -90,9 +90,12 @@ def _learning_panel(study: StudyRecord, title: str, phase: str, column: str) -> 
         if model.curves is not None:
             points = model.curves.loc[model.curves["phase"] == phase, ["epoch", column]].dropna()
             if len(points):
-                look = "line" if len(points) > 1 else "points"
-                series.append(Series(name, points["epoch"], points[column].round(3), look=look))
-    return Panel(title, series[:_MOST_CURVES], {"xlabel": "Epoch", "ylabel": "Loss"})
+                epochs, losses = points["epoch"], points[column].round(3)
+                look: Look = "line" if len(points) > 1 else "points"
+                series.append(Series(name, epochs, losses, look=look))
+    return Panel(
+        title, series[:_MOST_CURVES], {"xlabel": "Epoch", "ylabel": "Loss"}, counts_across=True
+    )
 
 
 def _learning_curves(study: StudyRecord) -> Figure:

@@ -6,9 +6,9 @@ from cvd_app.report import names
 from cvd_app.report.blocks import Block, Figure, Row, Section, Table
 from cvd_app.report.charts import Panel, Series, chart, diagonal, level
 from cvd_app.report.disclosure.counts import Z
-from cvd_app.report.evaluation import Evaluation
+from cvd_app.report.evaluation import Estimate, Evaluation
 from cvd_app.report.evidence import Evidence
-from cvd_app.report.forest import Entry, forest
+from cvd_app.report.forest import forest, headed
 from cvd_app.report.questions import Question
 from cvd_core.outputs.statistic_names import GAP_PER_SD
 
@@ -88,28 +88,32 @@ def _figures(evidence: Evidence, question: Question, target: str) -> list[Figure
     ]
 
 
+def _gap_ratios(evidence: Evidence, question: Question) -> Iterator[tuple[str, str, Estimate]]:
+    """Each with the heading of its model and evaluation, and the title of its outcome."""
+    for where in evidence.evaluations(evidence.primary):
+        for model in question.models:
+            for title, at in evidence.across_outcomes(where).items():
+                if (ratio := at.estimate(model, "hr_adjusted", GAP_PER_SD)).applies:
+                    yield at.captioned(model), names.capitalised(title), ratio
+
+
 def _gap(evidence: Evidence, question: Question, target: str) -> list[Block]:
-    rows, entries, covariates = [], {}, {}
-    for outcome in evidence.facts.outcomes:
-        title = names.capitalised(evidence.outcome_title(outcome))
-        for at in evidence.evaluations(outcome):
-            for model in at.listing("hr_adjusted", question.models, GAP_PER_SD):
-                ratio = at.estimate(model, "hr_adjusted", GAP_PER_SD)
-                sizes = [ratio.count_cell(), ratio.count_cell("events")]
-                rows.append(Row([model, title, *sizes, ratio.cell(), ratio.p_cell()], at.group))
-                entries.setdefault(at.captioned(model), []).append(Entry(title, ratio))
-                covariates |= dict.fromkeys(ratio.covariates)
+    found = list(_gap_ratios(evidence, question))
+    if not any(ratio for *_, ratio in found):
+        return []
+    rows = [
+        Row([title, of.count_cell(), of.count_cell("events"), of.cell(), of.p_cell()], heading)
+        for heading, title, of in found
+    ]
+    covariates = dict.fromkeys(name for *_, ratio in found for name in ratio.covariates)
     name, title = f"gap{question.suffix}", f"Hazard ratios of the {names.variable(target)} gap"
     note = (
         "The gap is the predicted minus the true value, less its trend on the true value. Hazard "
-        f"ratios are per SD of the gap, adjusted for {names.listed(covariates)}."
+        f"ratios for an event are per SD of the gap, adjusted for {names.listed(covariates)}."
     )
-    columns = ["Model", "Outcome", evidence.unit_heading, "Events", "HR per SD (95% CI)", "P"]
-    drawn = [entry for heading, each in entries.items() for entry in (Entry(heading), *each)]
-    return [
-        Table(name, title, columns, sorted(rows, key=lambda row: row.group, reverse=True), note),
-        Figure(name, title, note, forest(drawn, "Hazard ratio per SD", 1) if rows[1:] else None),
-    ]
+    columns = ["Outcome", evidence.unit_heading, "Events", "HR per SD (95% CI)", "P"]
+    draw = forest(headed(found), "Hazard ratio per SD", 1) if found[1:] else None
+    return [Table(name, title, columns, rows, note), Figure(name, title, note, draw)]
 
 
 def numeric(evidence: Evidence, question: Question) -> Section:

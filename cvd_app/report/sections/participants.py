@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 
 from cvd_app.report import cells, names
-from cvd_app.report.blocks import Block, Figure, Row, Section, Table
+from cvd_app.report.blocks import Block, Figure, Row, Section, Table, by_group
 from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
 from cvd_app.report.flow_diagram import draw_flow
@@ -108,15 +108,14 @@ def _follow_up(evidence: Evidence) -> Table:
         at for outcome in evidence.facts.outcomes for at in evidence.evaluations(outcome)
     )
     rows = [row for at in evaluations if (row := _follow_up_row(evidence, at))]
-    order = list(dict.fromkeys(row.group for row in rows))
     return Table(
         "follow-up",
         "Follow-up of those at risk",
         [
-            *("Outcome", "Scored by", evidence.unit_heading, "Events", "Median years (95% CI)"),
+            *("Outcome", "Scored by", evidence.unit_heading, "Events", "Median years"),
             *("Person-years", "Events in 1,000 years (95% CI)"),
         ],
-        sorted(rows, key=lambda row: order.index(row.group)),
+        by_group(rows),
         "The median is by reverse Kaplan-Meier."
         * ("reverse_kaplan_meier" in evidence.computed.estimators)
         + evidence.if_rounded(" Person-years are rounded, and rates follow the rounded counts."),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cvd_app.report.blocks import Row, Section, Table
+from cvd_app.report.blocks import Row, Section, Table, by_group
 from cvd_app.report.evidence import Evidence
 from cvd_app.report.questions import Question
 from cvd_app.report.sections.added_value import ADDED_C
@@ -15,31 +15,32 @@ def _quality_rows(evidence: Evidence, question: Question) -> Iterator[Row]:
         if not (model := question.lead_at(at)):
             continue
         baseline = question.models[model].baseline or ""
-        measures = {
+        prevalent = {
             "AUROC": ("auroc", ""),
             f"Gain in AUROC over {baseline}": ("auroc_difference", baseline),
         }
-        measures = (measures if question.kind == "probability" else {}) | {
-            "Harrell's C": ("harrell_c", ""),
-            f"Gain in C over {baseline}": (ADDED_C, baseline),
+        at_horizon = {
             f"AUC at {evidence.horizon}": ("auc_at_horizon", ""),
             "Observed/expected": ("observed_over_expected_at_horizon", ""),
+        }
+        measures = (prevalent if question.kind == "probability" else at_horizon) | {
+            "Harrell's C": ("harrell_c", ""),
+            f"Gain in C over {baseline}": (ADDED_C, baseline),
             "Mean absolute error": ("mae", ""),
         }
-        for title, key in measures.items():
-            whole, sharp = (at.estimate(model, *key, subset) for subset in (ALL, SHARP))
+        for title, (statistic, term) in measures.items():
+            whole, sharp = (at.estimate(model, statistic, term, of) for of in (ALL, SHARP))
             if sharp:
                 yield Row([model, title, whole.cell(), sharp.cell()], at.group)
 
 
 def _picture_quality(evidence: Evidence) -> Table:
-    rows = [row for question in evidence.questions for row in _quality_rows(evidence, question)]
-    order = list(dict.fromkeys(row.group for row in rows))
+    rows = [row for question in evidence.own_questions for row in _quality_rows(evidence, question)]
     return Table(
         "picture-quality",
         "The main estimates without the least sharp fifth of the photographs",
         ["Model", "Measure", "All photographs (95% CI)", "Sharper photographs (95% CI)"],
-        sorted(rows, key=lambda row: order.index(row.group)),
+        by_group(rows),
         "If the two differ much, the model may be reading picture quality, such as cataract.",
     )
 

@@ -1,12 +1,13 @@
 """Results within subgroups."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cvd_app.report import names
 from cvd_app.report.blocks import Block, Figure, Row, Section, Table
-from cvd_app.report.evaluation import Evaluation
+from cvd_app.report.evaluation import Estimate, Evaluation
 from cvd_app.report.evidence import Evidence
-from cvd_app.report.forest import Entry, forest
+from cvd_app.report.forest import forest, headed
 from cvd_app.report.questions import Question
 from cvd_core.outputs.statistic_names import SCORE_PER_SD
 from cvd_core.results import ALL
@@ -44,58 +45,66 @@ def _subgroups(at: Evaluation) -> dict[str, str]:
     return {ALL: "Everyone"} | {subset: names.subgroup_title(subset) for subset in subsets}
 
 
-def _blocks(evidence: Evidence, question: Question) -> list[Block]:
-    stem, counted, measures = _TABLES[question.kind]
-    rows, entries, drawn = [], [], None
-    for at in evidence.answering(question):
-        for place, model in enumerate(
-            question.featured(at)[:2] if evidence.study else question.featured(at)
-        ):
-            found = {
-                title: estimates
-                for subset, title in _subgroups(at).items()
-                for estimates in [
-                    [at.estimate(model, m.statistic, m.term, subset) for m in measures]
-                ]
-                if any(estimate.applies for estimate in estimates)
-            }
-            if not any(any(estimates) for estimates in list(found.values())[1:]):
-                continue
-            for title, estimates in found.items():
-                first = next(estimate for estimate in estimates if estimate.applies)
-                sizes = [first.count_cell(), *[estimates[0].count_cell("events")] * bool(counted)]
-                rows.append(
-                    Row([title, *sizes, *(e.cell() for e in estimates)], at.captioned(model))
-                )
-            if drawn is None:
-                drawn = next(i for i in range(len(measures)) if any(e[i] for e in found.values()))
-            points = [Entry(title, each[drawn]) for title, each in found.items() if each[drawn]]
-            if points and not place:
-                entries += [Entry(at.captioned(model)), *points[:_MOST_IN_A_FIGURE]]
-    measure, name = measures[drawn or 0], stem + question.suffix
-    subject = evidence.subject(question)
-    note = "With 95% intervals." + evidence.if_rounded(
-        " A subgroup too small for any estimate is not named."
+def _models(evidence: Evidence, question: Question, at: Evaluation) -> list[str]:
+    """All of a user's own scores; of a study's models, the lead and what it is measured against."""
+    return question.featured(at)[: 2 if evidence.study else None]
+
+
+def _results(at: Evaluation, model: str, measures: Sequence[Measure]) -> dict[str, list[Estimate]]:
+    """Each subgroup's estimates by its title; none unless some subgroup has a value."""
+    found = {
+        title: [at.estimate(model, each.statistic, each.term, subset) for each in measures]
+        for subset, title in _subgroups(at).items()
+    }
+    if not any(any(estimates) for estimates in list(found.values())[1:]):
+        return {}
+    return {title: row for title, row in found.items() if any(each.applies for each in row)}
+
+
+def _figure(evidence: Evidence, question: Question) -> Figure:
+    """Of the lead, by the first of the measures that it has."""
+    stem, _, measures = _TABLES[question.kind]
+    leads = [(at, lead) for at in evidence.answering(question) if (lead := question.lead_at(at))]
+    for measure in measures:
+        points = [
+            (at.captioned(lead), title, estimate)
+            for at, lead in leads
+            for title, (estimate,) in list(_results(at, lead, [measure]).items())[
+                :_MOST_IN_A_FIGURE
+            ]
+            if estimate
+        ]
+        if points:
+            break
+    return Figure(
+        stem + question.suffix,
+        f"{measure.heading} by subgroup: {evidence.subject(question)}",
+        "With 95% intervals. The table below also has the subgroups that are not drawn.",
+        forest(headed(points), measure.heading, measure.null),
     )
-    if _HR in measures and any(getattr(row.cells[-1], "text", "") for row in rows):
-        note += (
-            " HR: crude hazard ratio for an incident event, per standard deviation of the score."
-        )
+
+
+def _table(evidence: Evidence, question: Question, *, folded: bool) -> Table:
+    (stem, counted, measures), rows, has_ratios = _TABLES[question.kind], [], False
+    for at in evidence.answering(question):
+        for model in _models(evidence, question, at):
+            for title, estimates in _results(at, model, measures).items():
+                sizes = [next(each for each in estimates if each.applies).count_cell()]
+                sizes += [estimates[0].count_cell("events")] * bool(counted)
+                values = [estimate.cell() for estimate in estimates]
+                rows.append(Row([title, *sizes, *values], at.captioned(model)))
+                has_ratios |= measures[-1] == _HR and estimates[-1].applies
+    note = "HR: crude hazard ratio for an incident event, per SD of the score." * has_ratios
+    note += evidence.if_rounded(" A subgroup too small for any estimate is not named.")
     columns = ["Subgroup", evidence.unit_heading, *filter(None, [counted])]
     columns += [f"{measure.heading} (95% CI)" for measure in measures]
-    caption = "With 95% intervals. The table below also has the subgroups that are not drawn."
-    return [
-        Figure(
-            name,
-            f"{measure.heading} by subgroup: {subject}",
-            caption,
-            forest(entries, measure.heading, measure.null),
-        ),
-        Table(name, f"Results by subgroup: {subject}", columns, rows, note, folded=bool(entries)),
-    ]
+    title = f"Results by subgroup: {evidence.subject(question)}"
+    return Table(stem + question.suffix, title, columns, rows, note.strip(), folded)
 
 
 def subgroups(evidence: Evidence) -> Section:
-    return Section(
-        "Subgroups", [block for q in evidence.own_questions for block in _blocks(evidence, q)]
-    )
+    blocks: list[Block] = []
+    for question in evidence.own_questions:
+        figure = _figure(evidence, question)
+        blocks += [figure, _table(evidence, question, folded=bool(figure))]
+    return Section("Subgroups", blocks)

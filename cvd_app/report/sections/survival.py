@@ -125,7 +125,7 @@ def survival_figure(evidence: Evidence, at: Evaluation, models: list[str], suffi
             f"when a tenth of its group is left or before it could be {CLOSE_ENOUGH} out. With "
             "fewer than eight events it is flat, and its band shows how low it may lie."
         )
-        + " Bands and tests are not clustered by person." * at.clustered
+        + " The bands are not clustered by person." * at.clustered
         + evidence.like_paper("Fig. 5")
     )
     name, title = at.file_name("kaplan-meier") + suffix, at.captioned("Event-free survival")

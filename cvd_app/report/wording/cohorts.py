@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cvd_app.report import cells, names
 from cvd_app.report.evidence import Evidence
-from cvd_core.outputs.cohort_facts import CohortFacts, OutcomeFacts, Rules, Split
+from cvd_core.outputs.cohort_facts import CohortFacts, OutcomeFacts, Rules, SourceName, Split
 
 _FORMATS = {
     "manifest": "a manifest",
@@ -26,7 +26,12 @@ SOURCES = {
     "drugs": "drugs",
 }
 # What a reader would otherwise assume. Few studies use the other sources.
-_EXPECTED = ("deaths", "causes_of_death", "self_report", "loss_to_follow_up")
+_EXPECTED: tuple[SourceName, ...] = (
+    "deaths",
+    "causes_of_death",
+    "self_report",
+    "loss_to_follow_up",
+)
 UNFOLLOWED = {
     "not_in_manifest": "its manifest gives none",
     "no_end_of_records": "the end of its records is not known",

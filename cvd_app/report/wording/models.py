@@ -41,7 +41,7 @@ def _predicts(evidence: Evidence, model: ModelRecord) -> str:
 def question(evidence: Evidence, name: str, model: ModelRecord) -> str:
     """One sentence, such as "“x” predicts age from the photograph alone."."""
     facts, index = evidence.facts.models.get(name), model.index
-    inputs = names.inputs(facts).removesuffix(", no photograph") if facts else ""
+    inputs = names.inputs(facts) if facts else ""
     sizes = ""
     if "events" in index.counts:
         sizes = f", and learnt from {cells.stored_count(index.counts['events']).text} events"
@@ -61,6 +61,8 @@ def _backbone(index: ModelIndex) -> Iterator[str]:
     then = "was frozen" if index.frozen else "was trained with the head"
     if blocks is not None and not index.frozen:
         then = f"had its last {blocks} blocks trained"
+    if index.counts.get("epoch_kept") == 0 and not index.frozen:
+        then = "was left unchanged, since no epoch of fine-tuning did better in held-out people"
     yield (
         f"The photograph, cropped to its field of view at {index.backbone.image_size} pixels, was "
         f"encoded by {backbones.title(index.backbone)}, which {start} and {then}."

@@ -73,10 +73,6 @@ METHODS: dict[str, dict[Estimator, str]] = {
     },
 }
 """The words for each estimator, under the heading of its paragraph."""
-_UNCLUSTERED = {
-    "logrank": "the log-rank test",
-    "proportional_hazards": "the test of proportional hazards",
-}
 
 
 def _units(evidence: Evidence) -> Iterator[str]:
@@ -95,10 +91,7 @@ def _units(evidence: Evidence) -> Iterator[str]:
         only = "" if evidence.is_clustered else ", and nobody had more than one"
         yield f"Every {'photograph' if evidence.study else 'row'} was analysed{only}."
     if evidence.is_clustered:
-        plain = [
-            words for key, words in _UNCLUSTERED.items() if key in evidence.computed.estimators
-        ]
-        but = f", but for {names.listed(plain)}" if plain else ""
+        but = ", but for the bands of curves" * ("kaplan_meier" in evidence.computed.estimators)
         yield f"Intervals and tests were clustered by person{but}."
 
 
