@@ -6,6 +6,7 @@ outcomes, differ by the few people whom one of them lacks.
 """
 
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -115,8 +116,17 @@ def of_two_outcomes(request, tmp_path_factory):
     return rows, reports
 
 
-def test_exact_odds_ratios_beside_rounded_counts_give_small_counts_away(of_two_outcomes):
-    """That is what release 0.2.0 published, and what only the exact report has now."""
+def test_the_solver_recovers_small_counts_from_the_reports_of_release_0_2_0():
+    """Its files were written by that release, from `_people(0)`."""
+    folder = Path(__file__).parent / "release-0.2.0"
+    totals = _across({outcome: Report(folder / outcome) for outcome in ("one", "two")}, "report")
+    cases = _people(0)["one_label"].sum()
+    assert [totals["one", model] for model in LACKING] == [{cases - n} for n in LACKING.values()]
+    assert totals["two", "a"] == {cases + 1}
+    assert small_counts(totals) == {1, 2, 3, 4}
+
+
+def test_it_recovers_them_from_the_exact_report(of_two_outcomes):
     rows, reports = of_two_outcomes
     totals = _across(reports, "report-exact")
     assert totals["one", "a"] == {rows["one_label"].sum()}
