@@ -81,7 +81,7 @@ def fill_store(folder: str, names: list[str], stamp: str, width: int) -> None:
         feature_store.write_part(folder, pa.table(part))
 
 
-def write_study(folder: Path, count: int, backbone: str, passes: int) -> tuple[Path, int]:
+def write_study(folder: Path, count: int, backbone: str, passes: int) -> None:
     folders, encoder = write_models(folder, backbone)
     (folder / "study.toml").write_text(STUDY.format(folders=folders, passes=passes))
     layout = load_study(folder / "study.toml").layout
@@ -93,7 +93,6 @@ def write_study(folder: Path, count: int, backbone: str, passes: int) -> tuple[P
     rows = rows.assign(**{name: None for name in tables.COHORT.names if name not in rows})
     cohort = pa.Table.from_pandas(rows, tables.COHORT, preserve_index=False)
     tables.publish_table(layout.cohort("all"), cohort, Provenance(kind="cohort"))
-    return folder / "study.toml", encoder.width
 
 
 def peak_memory(process: subprocess.Popen) -> int:
@@ -108,23 +107,31 @@ def peak_memory(process: subprocess.Popen) -> int:
     return peak
 
 
+def measure(study: Path) -> None:
+    location = load_study(study).layout.scores("all")
+    storage.delete(location)
+    started = time.perf_counter()
+    peak = peak_memory(subprocess.Popen([sys.executable, "-c", DRIVER, study]))
+    seconds = time.perf_counter() - started
+    with tables.open_published(location) as scores:
+        rows = scores.metadata.num_rows
+    print(f"{rows:,} scores in {seconds:.0f} s, with the driver at {peak / 1e9:.2f} GB or less")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photographs", type=int, default=2_000_000)
     parser.add_argument("--backbone", default="densenet-tiny", help="it sets the features' width")
     parser.add_argument("--passes", type=int, default=100)
+    parser.add_argument("--folder", help="keep the study here, or use the one that is here")
+    parser.add_argument("--prepare", action="store_true", help="only write the study")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        study, width = write_study(
-            Path(scratch), options.photographs, options.backbone, options.passes
-        )
-        started = time.perf_counter()
-        peak = peak_memory(subprocess.Popen([sys.executable, "-c", DRIVER, study]))
-        seconds = time.perf_counter() - started
-        with tables.open_published(load_study(study).layout.scores("all")) as scores:
-            rows = scores.metadata.num_rows
-    print(f"{options.photographs:,} photographs of {width:,} features gave {rows:,} scores")
-    print(f"in {seconds:.0f} s, with the driver at {peak / 1e9:.2f} GB or less")
+        study = Path(options.folder or scratch, "study.toml").absolute()
+        if not study.exists():
+            write_study(study.parent, options.photographs, options.backbone, options.passes)
+        if not options.prepare:
+            measure(study)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,9 @@ class CpuBackbone:
         self._idle: SimpleQueue[list[ov.InferRequest]] = SimpleQueue()
         for _ in range(cores):
             self._idle.put([stage.create_infer_request() for stage in compiled])
+        if cores > 1:
+            # OpenVINO's bindings deadlock if two threads make a process's first call at once.
+            self.encode(np.zeros(model.input(0).shape, np.uint8))
 
     def encode(self, crops: np.ndarray) -> np.ndarray:
         """Return float32 [n, width] for uint8 [n, size, size, 3]."""
