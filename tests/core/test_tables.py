@@ -40,8 +40,8 @@ def test_a_failure_in_mid_table_leaves_the_old_one(tmp_path):
 
 def test_a_newer_or_foreign_table_is_refused(tmp_path):
     location = str(tmp_path / "t.parquet")
-    tables.publish_table(location, ROWS, Provenance(kind="cohort", format_version=2))
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade cvd"):
+    tables.publish_table(location, ROWS, Provenance(kind="cohort", format_version=3))
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade cvd"):
         tables.read_table(location)
     pq.write_table(ROWS, location)
     with pytest.raises(InputError, match="not written by cvd"):
