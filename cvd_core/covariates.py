@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from cvd_core.targets.target import FEWEST_PEOPLE, coarsened, people_in
 
-Rows = pd.DataFrame | pa.Table
+Rows: TypeAlias = pd.DataFrame | pa.Table
 
 SEXES = ("F", "M")
 _PRESENT, _IMPUTED, _MISSING, _UNSEEN = range(4)
@@ -47,7 +48,7 @@ class Encoded:
 
     @property
     def complete(self) -> np.ndarray:
-        return (self.states <= _IMPUTED).all(axis=1)
+        return self.states.max(axis=1, initial=_PRESENT) <= _IMPUTED
 
     @property
     def imputed(self) -> dict[str, np.ndarray]:

@@ -58,6 +58,8 @@ class Recipe(Record):
     """Whether the weights kept are the mean over an epoch's steps."""
     starts_from_probe: bool = False
     """Whether the head started along a ridge regression on all its inputs."""
+    rescales_outputs: bool = False
+    """Whether the output layer was stretched afterwards, to undo dropout's pull towards the mean."""
     augment: bool = False
     unfrozen_blocks: int | None = None
     keeps_batch_statistics: bool = False

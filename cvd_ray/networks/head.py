@@ -84,7 +84,7 @@ class Head:
 
     def initial_weights(self, seed: int) -> Weights:
         """He's normal kernels, which are the same in every process, and no standardisation."""
-        weights = {}
+        weights: Weights = {}
         for name, width in self.input_widths.items():
             weights |= {f"head/{name}/mean": np.zeros(width), f"head/{name}/scale": np.ones(width)}
         for layer, fed, made in self._layers():

@@ -49,7 +49,7 @@ def publish(
     """Write the rows of `folds`, beside the stored rows of the `kept` models."""
     study = plan.study
     made = {m.spec.name: m.folds_fingerprint for m in plan.models if m.spec.name in folds}
-    upstream = {}
+    upstream: dict[str, str] = {}
     for name, own in {**made, **kept}.items():
         model = model_folder.read_index(study.layout.model(name))
         upstream |= {name: model.fingerprint, _FOLDS_OF + name: own}

@@ -72,7 +72,8 @@ class BackboneTrainer:
             first = recipes.head_first_recipe(rows, has_validation=held_out)
             head, phases["head"] = heads.fit(data, first)
         else:
-            head = starting_head(data, recipe, None) | {f"head/{FEATURES}/mean": self._centre(feed)}
+            head, _ = starting_head(data, recipe, None)
+            head[f"head/{FEATURES}/mean"] = self._centre(feed)
         # Workers on different processors would otherwise start a rounding error apart.
         head = {name: self._strategy.of_first(values) for name, values in sorted(head.items())}
         learner = self._learner(index, recipe, head)
@@ -100,8 +101,8 @@ class BackboneTrainer:
         return exact
 
     def _feed(self, examples: Examples, recipe: Recipe) -> Feed:
-        place = {"rank": self._strategy.rank, "workers": self._strategy.size}
-        return Feed(examples, recipe.batch_size, self._seed, augments=recipe.augment, **place)
+        feed = Feed(examples, recipe.batch_size, self._seed, augments=recipe.augment)
+        return replace(feed, rank=self._strategy.rank, workers=self._strategy.size)
 
     def _centre(self, feed: Feed) -> np.ndarray:
         """Pooled features differ little beside their common mean, which would stall a new head."""

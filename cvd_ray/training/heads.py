@@ -21,24 +21,27 @@ from cvd_ray.training.feed import Feed
 from cvd_ray.training.learner import Learner
 from cvd_ray.training.moments import moments_of
 from cvd_ray.training.objectives import prediction
-from cvd_ray.training.probe import along_probe, fit_probe
+from cvd_ray.training.probe import Probe, along_probe, fit_probe
+from cvd_ray.training.rescaling import rescaled
 
 _STEPS_AT_ONCE, _LEAST_ROWS_AT_ONCE = 8, 256
 # What a step is traced from. The other keys of a recipe only steer the loop around it.
 _TRACED = {"optimizer", "momentum", "weight_decay", "batch_size", "averages_weights"}
 
 
-def starting_head(data: Dataset, recipe: Recipe, features: np.ndarray | None) -> Weights:
-    """Weights that standardise the inputs, and predict about the training rows' average."""
+def starting_head(
+    data: Dataset, recipe: Recipe, features: np.ndarray | None
+) -> tuple[Weights, Probe | None]:
+    """A head's first weights, which standardise its inputs, and the probe that they follow."""
     index, examples = data.index, data.training.examples
     head, labels = Head.of(index), np.asarray(examples.labels)
     moments = moments_of(examples, features, index.target.residuals(labels))
     weights = head.initial_weights(index.seed) | moments.standardisation()
     weights[f"head/{OUTPUT}/bias"] = index.target.null_outputs(labels).astype(np.float32)
-    if recipe.starts_from_probe:
-        probe = fit_probe(moments, people_in(data.training.rows))
-        weights |= along_probe(head, weights, moments, probe, index.seed)
-    return weights
+    if not recipe.starts_from_probe:
+        return weights, None
+    probe = fit_probe(moments, people_in(data.training.rows))
+    return weights | along_probe(head, weights, moments, probe, index.seed), probe
 
 
 def learner_key(index: ModelIndex, recipe: Recipe) -> object:
@@ -57,7 +60,7 @@ class HeadFitter:
     def fit(self, data: Dataset, recipe: Recipe) -> tuple[Weights, Curves]:
         index = data.index
         features = self._features if index.uses_photograph else None
-        weights = starting_head(data, recipe, features)
+        weights, probe = starting_head(data, recipe, features)
         feed = Feed(
             data.training.examples,
             recipe.batch_size,
@@ -72,7 +75,10 @@ class HeadFitter:
             learner.start_from(weights)
             loop = Loop(learner, recipe, feed, validation if validation.examples else None)
             curves = loop.run(State()).curves
-            return values_of(learner.objective.variables), curves
+            weights = values_of(learner.objective.variables)
+        if probe and recipe.rescales_outputs:
+            weights |= rescaled(Head.of(index), weights, index.target, feed, probe.optimism)
+        return weights, curves
 
     @contextmanager
     def _learner(self, index: ModelIndex, recipe: Recipe, weights: Weights) -> Iterator[Learner]:

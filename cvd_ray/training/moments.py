@@ -1,5 +1,6 @@
 """The means and covariances of a model's inputs, and the standardisation that they give."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,7 +48,7 @@ class Moments:
 
     def standardisation(self) -> Weights:
         """The head's weights that standardise its inputs."""
-        pairs = {
+        pairs: dict[str, Iterable[np.ndarray]] = {
             FEATURES: (self.mean[self.features], self.scale[self.features]),
             COVARIATES: self.covariate_scaling,
         }

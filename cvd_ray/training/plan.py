@@ -247,9 +247,3 @@ def _obstacle(
         if problem := target.obstacle(remaining):
             return f"{problem} {rows} {condition}"
     return None
-
-
-def check_training(study: Study) -> list[str]:
-    from cvd_ray.training import checks
-
-    return checks.check_training(study)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cvd_ray.networks.head import OUTPUT, Head, Weights
+from cvd_ray.networks.head import Head, Weights
 from cvd_ray.training.moments import Moments
 
 # For features of unit length, from hardly any shrinkage to all but complete.
@@ -17,6 +17,8 @@ _PENALTIES = np.geomspace(1e-7, 10, 49)
 _COVARIATE_PENALTY = 1e-5
 # What is left of random weights beside the probe's, so that a head can learn what is not linear.
 _RANDOM_SHARE = 0.1
+# In standard deviations of a prediction.
+_BENDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Probe:
     """[standardised features and covariates, residuals]"""
     penalty: float
     """On the features of the first residual's regression, for each row."""
+    optimism: np.ndarray
+    """Each regression's calibration slope on its own rows. On new rows it would be about 1."""
+    spread: np.ndarray
+    """The standard deviation of each regression's predictions."""
 
 
 def fit_probe(moments: Moments, people: int) -> Probe:
@@ -46,36 +52,47 @@ def fit_probe(moments: Moments, people: int) -> Probe:
     best = np.where(freedom < 0.5, errors / (1 - np.minimum(freedom, 0.5)) ** 2, np.inf).argmin(0)
     of_features = axes @ (along * inverses[best].T)
     of_covariates = on_covariates[:, y] - on_covariates[:, x] @ of_features
-    return Probe(np.vstack([of_features, of_covariates]), float(_PENALTIES[best[0]]))
+    coefficients, inputs = np.vstack([of_features, of_covariates]), slice(z.stop)
+    spread = np.diag(coefficients.T @ cov[inputs, inputs] @ coefficients)
+    optimism = np.diag(coefficients.T @ cov[inputs, y]) / np.where(spread > 0, spread, 1)
+    return Probe(coefficients, float(_PENALTIES[best[0]]), np.maximum(optimism, 1), np.sqrt(spread))
 
 
 def along_probe(head: Head, weights: Weights, moments: Moments, probe: Probe, seed: int) -> Weights:
-    """Kernels that make every unit of the first fusion layer a multiple of a probe's prediction.
+    """Kernels, and first biases, with which the head computes about what the probe does.
 
-    Pairs of clinical units carry the covariates' part of it, one for each sign.
+    A ReLU passes on one sign, so each of the probe's predictions is carried by two groups of units
+    and is their difference. The groups of the first layer bend at different points.
     """
-    inputs = slice(moments.covariates.stop)
-    spread = np.diag(
-        probe.coefficients.T @ moments.standardised[inputs, inputs] @ probe.coefficients
-    )
-    directions = probe.coefficients / np.sqrt(np.where(spread > 0, spread, 1))
-    count, first = directions.shape[1], f"head/{head.fused_layers[0]}/kernel"
-    units = np.arange(weights[first].shape[1])
-    multiples = np.random.default_rng(seed).normal(size=len(units))
-    spreading = multiples * (units % count == np.arange(count)[:, None])
-    kernels = {first: np.zeros_like(weights[first])}
-    kernels[first][: head.feature_count] = directions[moments.features] @ spreading
+    directions = probe.coefficients / np.where(probe.spread > 0, probe.spread, 1)
+    count, random = directions.shape[1], np.random.default_rng(seed)
+    first, *later = (f"head/{layer}/kernel" for layer in head.fused_layers)
+    signs = np.hstack([np.eye(count), -np.eye(count)])
+
+    def carried(units: int) -> np.ndarray:
+        """[predictions, units]: the sign with which each unit carries each prediction."""
+        return signs[:, np.arange(units) % (2 * count)]
+
+    units = weights[first].shape[1]
+    made = {first: np.zeros_like(weights[first])}
+    made[first][: head.feature_count] = directions[moments.features] @ carried(units)
+    bends = np.repeat(np.linspace(-_BENDS, _BENDS, units // (2 * count)), 2 * count)
+    made[first.replace("kernel", "bias")] = bends * carried(units).sum(axis=0)
     if head.covariate_count:
-        entry, *later = (f"head/{layer}/kernel" for layer in head.clinical_layers)
-        own = directions[moments.covariates]
-        kernels[entry] = np.hstack([own, -own, weights[entry][:, 2 * count :]])
-        kernels |= {name: np.eye(len(weights[name])) for name in later}
-        free = (weights[entry].shape[1] - 2 * count, len(units))
-        others = np.random.default_rng([seed, 1]).normal(0, _RANDOM_SHARE / np.sqrt(free[0]), free)
-        kernels[first][head.feature_count :] = np.vstack([spreading, -spreading, others])
-    # All intervals of a cause start with proportional hazards.
-    last = weights[f"head/{OUTPUT}/kernel"]
-    kernels[f"head/{OUTPUT}/kernel"] = _RANDOM_SHARE * np.repeat(
-        last[:, :count], head.output_count // count, axis=1
-    )
-    return {name: kernel.astype(np.float32) for name, kernel in kernels.items()}
+        entry, *deeper = (f"head/{layer}/kernel" for layer in head.clinical_layers)
+        made[entry] = np.hstack(
+            [directions[moments.covariates] @ signs, weights[entry][:, 2 * count :]]
+        )
+        made |= {name: np.eye(len(weights[name])) for name in deeper}
+        free = (weights[entry].shape[1] - 2 * count, units)
+        others = random.normal(0, _RANDOM_SHARE / np.sqrt(free[0]), free)
+        made[first][head.feature_count :] = np.vstack([signs.T @ carried(units), others])
+    for name in later[:-1]:
+        fed, fresh = weights[name].shape
+        same_group = carried(fed).T @ carried(fresh) > 0
+        made[name] = same_group / same_group.sum(axis=0) + _RANDOM_SHARE * weights[name]
+    # Dividing by a residual's variance turns its regression into a logit's or a log hazard's.
+    sizes = probe.spread / np.diag(moments.covariance)[moments.residuals]
+    last = carried(len(weights[later[-1]])).T
+    made[later[-1]] = np.repeat(last * sizes * 2 * count / len(last), head.output_count // count, 1)
+    return {name: values.astype(np.float32) for name, values in made.items()}

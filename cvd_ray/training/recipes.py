@@ -78,7 +78,8 @@ def without_stopping(recipe: Recipe, settings: TrainingSettings) -> Recipe:
 
 def _head_defaults(rows: int) -> dict[str, Any]:
     schedule = next(keys for least, keys in _HEAD_SCHEDULES.items() if rows >= least)
-    return _HEAD | schedule | {"starts_from_probe": True, "averages_weights": True}
+    aids = dict.fromkeys(("starts_from_probe", "averages_weights", "rescales_outputs"), True)
+    return _HEAD | schedule | aids
 
 
 def _recipe(defaults: dict[str, Any], settings: TrainingSettings, keys: set[str]) -> Recipe:

@@ -5,10 +5,11 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from cvd_core.disclosure import rounded
 from cvd_core.errors import InputError
 from cvd_core.outputs.model_index import Regression
 from cvd_core.targets import Incident
-from cvd_core.targets.target import people_in
+from cvd_core.targets.target import FEWEST_PEOPLE, people_in
 from cvd_ray.networks.head import OUTPUT, Weights
 from cvd_ray.training.examples import Dataset, Examples
 from cvd_ray.training.moments import Moments, moments_of
@@ -50,8 +51,20 @@ def _logistic(
     # scikit-learn has one penalty, so each column is stretched to feel its own.
     stretch = np.diag(penalties**-0.5)
     fit = LogisticRegression(C=1, solver="newton-cholesky", tol=1e-8, max_iter=200)
-    fit.fit(_design(data.training.examples, features, moments, stretch), labels)
+    fit.fit(_design(data.training.examples, features, moments, stretch), labels, _row_weights(data))
     return stretch @ fit.coef_.T, fit.intercept_, regression
+
+
+def _row_weights(data: Dataset) -> np.ndarray | None:
+    """With one categorical input the coefficients are ratios of counts, so those are rounded."""
+    examples = data.training.examples
+    if len(data.index.inputs) > 1 or examples.covariates is None:
+        return None
+    patterns = np.column_stack([examples.covariates, np.asarray(examples.labels)])
+    if not np.isin(patterns, (0, 1)).all():
+        return None
+    _, cell, counts = np.unique(patterns, axis=0, return_inverse=True, return_counts=True)
+    return (np.maximum(rounded(counts), FEWEST_PEOPLE) / counts)[cell.ravel()]
 
 
 def _cox(

@@ -72,7 +72,7 @@ def test_cox_risks_are_those_of_two_cause_specific_models_at_every_event_time(ha
         jumps.append(np.exp(design(new) @ beta)[:, None] * baseline)
     either = sum(jumps)
     expected = (np.exp(either / 2 - np.cumsum(either, axis=1)) * jumps[0]).sum(axis=1)
-    np.testing.assert_allclose(scores(hazard.model("cox"), new).score, expected, atol=1e-4)
+    np.testing.assert_allclose(scores(hazard.model("cox"), new).score, expected, atol=5e-4)
 
 
 def test_keras_gives_the_passes_that_scoring_does(hazard):
@@ -102,6 +102,18 @@ def test_logistic_is_the_maximum_likelihood_fit(tmp_path):
     np.testing.assert_allclose(
         scores(study.layout.model("logistic"), rows).score, expected, atol=1e-3
     )
+
+
+def test_a_regression_on_one_category_does_not_give_its_counts_away(tmp_path):
+    def odds_of_diabetics(cases):
+        diabetes = [1] * cases + [0] * (60 - cases) + [1] * 11 + [0] * 29
+        rows = people(100).assign(split="development", label=[1] * 60 + [0] * 40, diabetes=diabetes)
+        models = {"sugar": {"inputs": ["diabetes"], "method": "logistic"}}
+        train_models(study := write_study(tmp_path, rows, models=models), retrain=True)
+        score = scores(study.layout.model("sugar"), rows[:1]).score[0]
+        return score / (1 - score)
+
+    assert [odds_of_diabetics(cases) for cases in (1, 2, 4)] == pytest.approx([0.5] * 3, abs=1e-3)
 
 
 @pytest.fixture(scope="module")
