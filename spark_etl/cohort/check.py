@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -68,9 +69,9 @@ def check_cohort(study: Study, name: str, *, find_photographs: bool = False) -> 
 
 
 def check_labels(study: Study) -> list[str]:
-    """Refuse a study whose only trained models need labels that no development cohort has.
+    """A problem for each outcome whose models need labels that no development cohort has.
 
-    Only a manifest can lack them. Where the study names its models, each must be trainable.
+    Only a manifest can lack them.
     """
     cohorts = [study.cohorts[name] for name in study.development_cohorts]
     trained = [spec for spec in study.model_specs.values() if spec.is_trained]
@@ -79,8 +80,8 @@ def check_labels(study: Study) -> list[str]:
     problems = []
     for outcome in dict.fromkeys(spec.outcome for spec in trained if spec.target == PREVALENT):
         primary = outcome == study.primary_outcome
-        options = {"outcome": outcome, "primary": primary}
-        if not any(has_labels(each.path, columns=each.columns, **options) for each in cohorts):
+        labelled = partial(has_labels, outcome=outcome, primary=primary)
+        if not any(labelled(each.path, columns=each.columns) for each in cohorts):
             column = "label" if primary else OutcomeColumns(outcome).label
             problems += [
                 f"{each.path}: no row has a '{column}', so no model of it can be trained. "

@@ -1,9 +1,11 @@
 """The cohort stage. It is safe to run unattended, repeatedly and twice at once."""
 
 import hashlib
+from collections.abc import Sequence
 
 import pandas as pd
 import pyarrow as pa
+from pydantic import BaseModel
 
 from cvd_core import progress, storage, tables
 from cvd_core.errors import PublishConflict
@@ -71,7 +73,10 @@ def _digest(rows: pa.Table) -> str:
 def _write_accounts(study: Study, name: str, facts: CohortFacts) -> None:
     """Copy the counts out of the cohort's footer."""
     folder, (_, *others) = study.layout.cohort_folder(name), facts.outcomes
-    files = {"attrition": facts.primary.attrition, "changes": facts.changes}
+    files: dict[str, Sequence[BaseModel]] = {
+        "attrition": facts.primary.attrition,
+        "changes": facts.changes,
+    }
     files |= {f"attrition-{each}": facts.outcomes[each].attrition for each in others}
     for file, rows in files.items():
         location = storage.join(folder, f"{file}.csv")

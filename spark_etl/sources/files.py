@@ -66,8 +66,8 @@ class Export:
         found: list[Stored]
         if file:
             location = self._settings.table_location(file)
-            if found := [open_table(shard, expected) for shard in _shards(location)]:
-                return found
+            if shards := _shards(location):
+                return [open_table(shard, expected) for shard in shards]
             raise InputError(f"{name}.file: there is no table at {location}")
         if database := self._settings.database:
             named = [each for each in self._tables if each.lower() in (name, self._prefix + name)]

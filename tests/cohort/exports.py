@@ -4,19 +4,20 @@ from pathlib import Path
 from textwrap import dedent
 
 import pandas as pd
-import pyarrow.compute as pc
+import pyarrow as pa
 
-from cvd_core.errors import InputError
+from cvd_core import tables
+from cvd_core.outputs.cohort_facts import CohortFacts
 from cvd_core.outputs.freshness import photograph_files
 from cvd_core.study import load_study
 from spark_etl.cohort.check import check_cohort
+from spark_etl.cohort.listing import list_photographs, open_reader
 from spark_etl.cohort.stage import build_cohorts
-from spark_etl.sources import verdict
-from spark_etl.sources.formats import list_photographs, open_source
 from spark_etl.sources.identifiers import Roster
-from spark_etl.sources.ledger import Ledger
-from spark_etl.sources.scan import Reading
-from spark_etl.sources.tidy import Finding
+from spark_etl.sources.quality import Quality
+from spark_etl.sources.scan import Scan
+from spark_etl.sources.schemas import Evidence, name_of
+from spark_etl.sources.validation import require_sound
 
 HOSPITAL = {
     "people.csv": """
@@ -79,42 +80,66 @@ def refusal(study) -> str:
     return "\n".join(problems)
 
 
-class Tidied:
-    """What a reader makes of an export, before the rules. It needs no Spark."""
+def facts_of(study) -> CohortFacts:
+    return CohortFacts.of(tables.read_provenance(study.layout.cohort("c")))
 
-    def __init__(self, study, part_bytes=1 << 20, buckets=1):
-        settings, source = study.cohorts["c"], open_source(study, "c")
-        listing = list_photographs(settings, source, photograph_files(settings))
+
+def by_person(rows) -> dict:
+    rows = rows.astype(object).where(rows.notna(), None)
+    return {row["person_id"]: row for row in rows.to_dict("records")}
+
+
+class Parsed:
+    """The rows that a reader's tasks make of an export, before Spark joins them."""
+
+    def __init__(self, study, part_bytes=1 << 20):
+        self.reader = reader = open_reader(study, "c")
+        listing = list_photographs(study, "c", reader, photograph_files(study.cohorts["c"]))
         roster, _ = Roster.of(listing.photographs)
-        feeds = enumerate(source.feeds)
-        parts = [(place, part) for place, feed in feeds for part in feed.table.parts(part_bytes)]
-        reading, ledger = Reading(source, roster, parts, buckets), Ledger()
-        parcels = [parcel for part in range(len(parts)) for parcel in reading.scan(part, ledger)]
-        visits = [
-            visit
-            for bucket in range(buckets)
-            for visit in reading.tidy(
-                bucket, [p for p in parcels if p.bucket == bucket], ledger
-            ).to_pylist()
-        ]
-        if problems := verdict.problems(reading, ledger, whole=True):
-            raise InputError("\n".join(problems))
-        ids = pc.take(roster.people.ids, roster.visit_person).to_pylist()
-        self.people = {ids[visit["visit"]]: visit for visit in visits}
-        self.photographs, self.notes = listing.photographs, source.notes
-        bad = listing.bad_cells | ledger.bad_cells
+        stored = enumerate(table.stored for table in reader.tables)
+        parts = [(number, part) for number, table in stored for part in table.parts(part_bytes)]
+        scan, by_part = Scan(reader, roster, parts), [Quality() for _ in parts]
+        found = {kind.name: [kind.schema.empty_table()] for kind in reader.yields}
+        for part, quality in enumerate(by_part):
+            for table in scan.parse(part, scan.stored_rows(part), quality):
+                found[name_of(table)].append(table)
+        sent = [Quality.from_arrow(quality.to_arrow()[0]) for quality in by_part]
+        self.quality = require_sound(scan, sent)
+        reader.review(self.quality)
+        ids = roster.people.ids.to_pylist()
+        self.rows = {
+            kind: [
+                row | {"person": ids[row["person"]]} for row in pa.concat_tables(each).to_pylist()
+            ]
+            for kind, each in found.items()
+        }
+        self.people = {
+            row["person"]: row for row in self.rows["people"] + self.rows.get("details", [])
+        }
+        self.photographs = listing.photographs
+        bad = listing.bad_cells | self.quality.bad_cells
         self.bad_cells = {where.rpartition("/")[2]: count for where, count in bad.items()}
 
-    def dates(self, person: str, finding: Finding) -> list[str]:
-        records = self.people[person]["records"]
-        return sorted(str(each["date"]) for each in records if each["findings"] & finding)
+    def of(self, kind: str, person: str, **wanted) -> list[dict]:
+        wanted["person"] = person
+        return [row for row in self.rows.get(kind, []) if wanted.items() <= row.items()]
 
-    def readings(self, person: str, measure: str) -> list[float]:
-        records = self.people[person]["records"]
-        return sorted(round(each[measure], 2) for each in records if each[measure] is not None)
+    def dates(self, person, name="cvd", evidence=(Evidence.NEW, Evidence.OLD)) -> list[str]:
+        number = self.reader.selection.numbers[name]
+        events = self.of("events", person, definition=number, is_cause=False)
+        return sorted({str(each["date"]) for each in events if each["evidence"] in evidence})
+
+    def unreadable(self, person, name="cvd") -> list[str]:
+        return self.dates(person, name, [Evidence.UNREADABLE])
+
+    def readings(self, person: str, name: str) -> list[float]:
+        number = self.reader.selection.numbers[name]
+        rows = [
+            row
+            for kind in ("measurements", "readings")
+            for row in self.of(kind, person, variable=number)
+        ]
+        return sorted(round(row["value"], 2) for row in rows)
 
     def summary(self) -> dict:
-        return {
-            person: {**visit, "visit": None, "records": sorted(map(str, visit["records"]))}
-            for person, visit in self.people.items()
-        }
+        return {kind: sorted(map(str, rows)) for kind, rows in self.rows.items()}

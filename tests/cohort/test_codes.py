@@ -1,19 +1,33 @@
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import ValidationError
 
-from cvd_core.settings.definitions import Definitions
-from spark_etl.sources.icd import CodeBook
-from spark_etl.sources.tidy import Finding
+from cvd_core.study import Study
+from spark_etl.sources.codes import CodeBook
+from spark_etl.sources.schemas import Evidence
+from spark_etl.sources.selection import Selection
 
-BOOK = CodeBook(Definitions())
+
+def book_of(outcomes=("cvd",), **definitions):
+    cohorts = {"c": {"role": "external", "format": "tables", "path": "."}}
+    study = {"cohorts": cohorts, "outcomes": list(outcomes), "definitions": definitions}
+    return CodeBook(Selection.of(Study.model_validate(study)))
+
+
+BOOK = book_of(cvd="paper")
+
+
+def matches(cell, vocabulary, book=BOOK):
+    names = list(book.selection.numbers)
+    _, found = book.unfold(book.of_codes(pa.array([cell]), vocabulary))
+    return {(names[definition], Evidence(evidence)) for definition, evidence, *_ in found}
 
 
 def meaning(cell, version, book=BOOK):
-    findings = book.cell_findings(cell, version)
-    return "cvd" if findings & Finding.CVD else "?" if findings & Finding.UNREADABLE else "other"
+    evidence = {each for name, each in matches(cell, f"icd{version}", book) if name == "cvd"}
+    return "cvd" if evidence - {Evidence.UNREADABLE} else "?" if evidence else "other"
 
 
 @pytest.mark.parametrize(
@@ -44,32 +58,21 @@ def test_a_code_is_cvd_exactly_if_its_category_is_in_a_range(category, rest, dot
 
 
 def test_a_code_counts_only_within_its_own_version():
-    book = CodeBook(Definitions(cvd={"icd10": ["E89"], "icd9": ["V10"]}))
+    book = book_of(cvd={"icd10": ["E89"], "icd9": ["V10"]})
     found = [meaning(code, version, book) for code in ("E890", "V103") for version in (9, 10)]
     assert found == ["other", "cvd", "cvd", "other"]
 
 
-def test_definitions_are_independent():
-    book = CodeBook(Definitions(diabetes={"icd10": ["O24"], "icd9": []}))
-    assert book.cell_findings("O24.4", 10) == Finding.DIABETES
-    assert book.cell_findings("2500", 9) == 0
-    assert meaning("410", 9, book) == "cvd"
+def test_a_procedure_is_never_the_diagnosis_of_the_same_letters():
+    book = book_of(["hernia", "bypass"], hernia={"icd10": ["K40"]}, bypass={"opcs4": ["K40-K46"]})
+    assert matches("K40.1", "icd10", book) == {("hernia", Evidence.NEW)}
+    assert matches("K40.1 Saphenous vein graft", "opcs4", book) == {("bypass", Evidence.NEW)}
+    assert matches("#REF!", "icd10", book) == {("hernia", Evidence.UNREADABLE)}
 
 
-@pytest.mark.parametrize(
-    ("cvd", "cause"),
-    [
-        ({"icd10": [""], "icd9": []}, "is not an icd10 code"),
-        ({"icd10": ["410"], "icd9": []}, "is not an icd10 code"),
-        ({"icd10": ["I25-I20"], "icd9": []}, "must be in order"),
-        ({"icd10": ["I21"]}, "both icd10 and icd9"),
-        ({"icd10": [], "icd9": []}, "lists no code"),
-        ("harmonized", "Did you mean 'harmonised'"),
-    ],
-)
-def test_a_faulty_definition_is_refused(cvd, cause):
-    with pytest.raises(ValidationError, match=cause):
-        Definitions(cvd=cvd)
+def test_one_code_may_be_old_for_one_outcome_and_new_for_another():
+    book = book_of(["cvd", "scar"], scar={"icd10": ["H99-I25"]})
+    assert matches("I252", "icd10", book) == {("cvd", Evidence.OLD), ("scar", Evidence.NEW)}
 
 
 @pytest.mark.parametrize(("coding", "version"), [(19, 10), (87, 9)])
@@ -80,8 +83,8 @@ def test_every_biobank_code_is_recognised_and_means_what_its_label_does(
     codes = pd.read_csv(path, sep="\t", dtype=str).query("selectable == 'Y'")
     codes = codes[~codes["coding"].str.match("Block|Chapter")]
     raw, labelled = (
-        codes[column].map(lambda cell: BOOK.cell_findings(cell, version))
-        for column in ("coding", "meaning")
+        BOOK.of_codes(pa.array(codes[c]), f"icd{version}") for c in ("coding", "meaning")
     )
-    assert codes["coding"][raw & int(Finding.UNREADABLE) != 0].tolist() == []
-    assert codes["meaning"][raw != labelled].tolist() == []
+    assert codes["coding"][BOOK.are_damaged(raw)].tolist() == []
+    for code, label in codes[["coding", "meaning"]][raw != labelled].to_numpy():
+        assert matches(code, f"icd{version}") == matches(label, f"icd{version}")

@@ -11,8 +11,16 @@ from hypothesis import strategies as st
 
 from cvd_core.errors import InputError
 from spark_etl.cohort.check import check_cohort
-from spark_etl.sources.tidy import Finding
-from tests.cohort.exports import HOSPITAL, Tidied, edited, make_study, refusal
+from tests.cohort.exports import (
+    HOSPITAL,
+    Parsed,
+    build,
+    by_person,
+    edited,
+    facts_of,
+    make_study,
+    refusal,
+)
 
 MIMIC = """
     people = { file = "{0}patients.csv", person_id = "subject_id", sex = "gender", death_date = "dod" }
@@ -36,9 +44,9 @@ def as_frame(text):
 
 def test_a_sound_export_has_no_problems(tmp_path):
     study = make_study(tmp_path, HOSPITAL)
-    found = Tidied(study)
+    found = Parsed(study)
     assert check_cohort(study, "c") == []
-    assert [found.dates(person, Finding.CVD) for person in found.people] == [["2010-04-03"], [], []]
+    assert [found.dates(person) for person in found.people] == [["2010-04-03"], [], []]
     assert found.readings("101", "cholesterol_mmol_l") == [5.25]
     assert found.bad_cells == {}
 
@@ -52,33 +60,40 @@ def test_files_saved_by_a_spreadsheet_give_the_clean_result(tmp_path):
         return f"Extract for the retina study;;\r\n;;\r\n{body};;;\r\n".encode("utf-8-sig")
 
     files = {name: saved(text) for name, text in HOSPITAL.items()}
-    clean = Tidied(make_study(tmp_path / "clean", HOSPITAL))
-    assert Tidied(make_study(tmp_path / "saved", files)).summary() == clean.summary()
+    clean = Parsed(make_study(tmp_path / "clean", HOSPITAL))
+    assert Parsed(make_study(tmp_path / "saved", files)).summary() == clean.summary()
 
 
-@given(st.randoms(), st.integers(1, 3), st.integers(20, 200))
+@given(st.randoms(), st.integers(20, 200))
 @settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
-def test_row_order_parts_and_buckets_change_nothing(tmp_path, random, buckets, part_bytes):
+def test_row_order_and_parts_change_nothing(tmp_path, random, part_bytes):
     def shuffled(text):
         return as_frame(text).sample(frac=1, random_state=random.randrange(99)).to_csv(index=False)
 
     study = make_study(tmp_path / "shuffled", {name: shuffled(t) for name, t in HOSPITAL.items()})
-    expected = Tidied(make_study(tmp_path / "clean", HOSPITAL)).summary()
-    assert Tidied(study, part_bytes, buckets).summary() == expected
+    expected = Parsed(make_study(tmp_path / "clean", HOSPITAL)).summary()
+    assert Parsed(study, part_bytes).summary() == expected
 
 
 def test_one_late_row_about_anybody_settles_the_order_of_day_and_month(tmp_path):
     rows = ["101,I21,10,03/04/2010"] + ["102,J18,10,05/06/2011"] * 300 + ["999,J18,10,04/25/2012"]
     files = HOSPITAL | {"diagnoses.csv": "\n".join(["person_id,code,icd_version,date", *rows])}
-    found = Tidied(make_study(tmp_path, files), part_bytes=500, buckets=2)
-    assert found.dates("101", Finding.CVD) == ["2010-03-04"]
+    found = Parsed(make_study(tmp_path, files), part_bytes=500)
+    assert found.dates("101") == ["2010-03-04"]
+
+
+def test_parts_of_a_file_that_order_day_and_month_differently_are_refused(tmp_path):
+    rows = ["101,I21,10,25/04/2010"] * 300 + ["102,I21,10,04/25/2012"] * 300
+    files = HOSPITAL | {"diagnoses.csv": "\n".join(["person_id,code,icd_version,date", *rows])}
+    with pytest.raises(InputError, match="the dates are ambiguous"):
+        Parsed(make_study(tmp_path, files), part_bytes=500)
 
 
 def test_dates_that_nothing_settles_need_date_order(tmp_path):
     files = HOSPITAL | {"diagnoses.csv": "person_id,code,icd_version,date\n101,I21,10,03/04/2010"}
     assert "column 'date': the dates are ambiguous" in refusal(make_study(tmp_path, files))
-    found = Tidied(make_study(tmp_path, files, keys='date_order = "day_first"'))
-    assert found.dates("101", Finding.CVD) == ["2010-04-03"]
+    found = Parsed(make_study(tmp_path, files, keys='date_order = "day_first"'))
+    assert found.dates("101") == ["2010-04-03"]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +144,7 @@ def test_row_numbers_count_through_all_parts_of_a_file(tmp_path):
     rows = ["102,J18,10,2011-01-01"] * 300 + [",I21,10,2011-01-01"]
     files = HOSPITAL | {"diagnoses.csv": "\n".join(["person_id,code,icd_version,date", *rows])}
     with pytest.raises(InputError, match="data row 301:"):
-        Tidied(make_study(tmp_path, files), part_bytes=500)
+        Parsed(make_study(tmp_path, files), part_bytes=500)
 
 
 def test_icd9_codes_stored_as_numbers_are_refused(tmp_path):
@@ -139,8 +154,8 @@ def test_icd9_codes_stored_as_numbers_are_refused(tmp_path):
 
 
 def test_a_cvd_code_with_a_bad_version_is_unreadable_and_counted(tmp_path):
-    found = Tidied(make_study(tmp_path, edited("diagnoses.csv", "I21.9,10", "I21.9,x")))
-    assert found.dates("101", Finding.UNREADABLE) == ["2010-04-03"]
+    found = Parsed(make_study(tmp_path, edited("diagnoses.csv", "I21.9,10", "I21.9,x")))
+    assert found.unreadable("101") == ["2010-04-03"]
     assert found.bad_cells == {"diagnoses.csv, column 'icd_version'": 1}
 
 
@@ -150,7 +165,7 @@ def test_measurements_may_have_a_column_each_and_lie_in_several_tables(tmp_path)
         "measurements.csv": "person_id,date,cholesterol_mg_dl\n101,2015-06-01,200",
     }
     keys = 'measurements = [{ file = "vitals.csv", columns = { sbp = ["BP1", "BP2"] } }, {}]'
-    found = Tidied(make_study(tmp_path, files, keys=keys))
+    found = Parsed(make_study(tmp_path, files, keys=keys))
     assert found.readings("101", "sbp_mmhg") == [120, 130]
     assert found.readings("101", "cholesterol_mmol_l") == [5.17]
 
@@ -158,7 +173,7 @@ def test_measurements_may_have_a_column_each_and_lie_in_several_tables(tmp_path)
 def test_a_missing_day_of_birth_is_the_15th_and_a_missing_month_july(tmp_path):
     people = "person_id,sex,birth_year,birth_month,birth_day\n101,1,1950,,\n102,2,1950,2,\n103,2,1950,2,3"  # noqa: E501
     keys = 'people.sex_codes = { 1 = "M", 2 = "F" }'
-    found = Tidied(make_study(tmp_path, HOSPITAL | {"people.csv": people}, keys=keys)).people
+    found = Parsed(make_study(tmp_path, HOSPITAL | {"people.csv": people}, keys=keys)).people
     assert [(str(each["birth_date"]), each["sex"]) for each in found.values()] == [
         ("1950-07-15", "M"),
         ("1950-02-15", "F"),
@@ -166,10 +181,15 @@ def test_a_missing_day_of_birth_is_the_15th_and_a_missing_month_july(tmp_path):
     ]
 
 
-def test_mimic_diagnoses_are_dated_by_their_admission_in_the_22nd_century(tmp_path):
+def test_mimic_diagnoses_are_dated_by_their_admission_in_the_22nd_century(spark, tmp_path):
     files = {
         "patients.csv": "subject_id,gender,anchor_age,anchor_year,dod\n1,M,60,2150,\n2,F,50,2150,",
-        "admissions.csv": "subject_id,hadm_id,dischtime\n1,7,2150-02-18 14:00:00\n2,9,2151-01-01 00:00:00",  # noqa: E501
+        "admissions.csv": """
+            subject_id,hadm_id,dischtime
+            1,7,2150-02-19 14:00:00
+            1,7,2150-02-18 14:00:00
+            2,9,2151-01-01 00:00:00
+        """,
         "diagnoses_icd.csv": """
             subject_id,hadm_id,icd_code,icd_version
             1,7,41401,9
@@ -182,13 +202,21 @@ def test_mimic_diagnoses_are_dated_by_their_admission_in_the_22nd_century(tmp_pa
             1,50907,2151-01-01 08:00:00,200,mg/dL
             1,50904,2151-01-01 08:00:00,50,
         """,
-        "photographs.csv": "person_id,image,photo_date\n1,a.png,2151-03-01\n2,b.png,2151-03-01",
+        "photographs.csv": """
+            person_id,image,photo_date
+            1,a.png,2151-03-01
+            2,b.png,2151-03-01
+        """,
     }
-    found = Tidied(make_study(tmp_path, files, keys=MIMIC.replace("{0}", "")))
-    assert found.people["1"]["birth_date"] == date(2090, 7, 15)
-    assert [found.dates(person, Finding.CVD) for person in "12"] == [["2150-02-18"], ["None"]]
-    assert found.readings("1", "hdl_mmol_l") == [1.29]
-    assert found.bad_cells == {"diagnoses_icd.csv, column 'hadm_id'": 1}
+    study = make_study(tmp_path, files, keys=MIMIC.replace("{0}", ""))
+    case, undated = by_person(build(study)).values()
+    assert case["age"] == (date(2151, 3, 1) - date(2090, 7, 15)).days / 365.25
+    assert (case["label"], case["first_cvd_date"]) == (1, date(2150, 2, 18))
+    assert case["hdl_mmol_l"] == pytest.approx(1.293)
+    assert (undated["exclusion"], undated["hypertension"]) == ("undated_diagnosis", 1)
+    assert facts_of(study).bad_cells == {
+        f"{tmp_path}/records/diagnoses_icd.csv, column 'hadm_id'": 1
+    }
 
 
 def test_the_public_mimic_style_sample_is_read_as_pandas_reads_it(tmp_path, reference_data):
@@ -196,16 +224,16 @@ def test_the_public_mimic_style_sample_is_read_as_pandas_reads_it(tmp_path, refe
     patients = pd.read_csv(folder / "patients.csv", dtype=str)["subject_id"]
     rows = pd.DataFrame({"person_id": patients, "image": patients, "photo_date": "2160-01-01"})
     files = {"photographs.csv": rows.to_csv(index=False)}
-    found = Tidied(make_study(tmp_path, files, keys=MIMIC.replace("{0}", f"{folder}/")))
+    found = Parsed(make_study(tmp_path, files, keys=MIMIC.replace("{0}", f"{folder}/")))
 
     coded = pd.read_csv(folder / "diagnoses_icd.csv", dtype=str).dropna(subset="icd_code")
-    coded = coded.merge(pd.read_csv(folder / "admissions.csv", dtype=str), how="left")
     diabetic = coded[coded["icd_code"].str.match("E1[0-4]|250")]
     assert len(diabetic) > 10
     for person in patients:
-        days = diabetic.query("subject_id == @person")["dischtime"].fillna("None").str[:10]
-        assert found.dates(person, Finding.DIABETES) == sorted(days)
-        assert found.dates(person, Finding.CVD) == []
+        events = found.of("events", person, definition=found.reader.selection.numbers["diabetes"])
+        admissions = diabetic.query("subject_id == @person")["hadm_id"]
+        assert sorted(each["admission"] for each in events) == sorted(admissions)
+        assert found.dates(person) == []
 
 
 def test_a_tables_folder_is_refused_if_some_of_its_data_cannot_be_read(tmp_path):
@@ -213,3 +241,55 @@ def test_a_tables_folder_is_refused_if_some_of_its_data_cannot_be_read(tmp_path)
     files = HOSPITAL | shards | {"diagnoses.csv": None}
     assert check_cohort(make_study(tmp_path, files), "c") == []
     assert "2011.xlsx is not CSV" in refusal(make_study(tmp_path, {"diagnoses/2011.xlsx": b"PK"}))
+
+
+def with_readings(*rows):
+    return HOSPITAL | {"measurements.csv": "\n".join(["person_id,date,name,value,unit", *rows])}
+
+
+def test_declared_and_built_in_variables_are_found_by_name_and_converted(tmp_path):
+    files = with_readings(
+        "101,2015-06-01,Waist,91.5,cm",
+        "101,2015-06-01,BP,120/80,",
+        "101,2015-06-01,HbA1c,6.5,%",
+        "101,2015-06-01,creatinine_mg_dl,1,",
+    )
+    keys = 'measurements.names = { waist_cm = "WAIST", sbp = "BP", dbp = "BP" }'
+    found = Parsed(make_study(tmp_path, files, keys=keys, top="variables.waist_cm.unit = 'cm'"))
+    names = ("waist_cm", "sbp_mmhg", "dbp_mmhg", "hba1c_mmol_mol", "creatinine_umol_l")
+    assert [found.readings("101", name) for name in names] == [[91.5], [120], [80], [47.54], [88.4]]
+    assert "'waist_cm' is neither built in nor declared" in refusal(
+        make_study(tmp_path, {}, keys=keys)
+    )
+
+
+def test_a_broken_column_stops_only_a_study_that_needs_its_variable(tmp_path, capsys):
+    files = with_readings("101,2015-06-01,bmi,2500,", "101,2015-06-01,sbp,120,")
+    assert check_cohort(make_study(tmp_path, files), "c") == []
+    assert "bmi is left out" in capsys.readouterr().err
+    needing = make_study(tmp_path, files, top="models.thin.inputs = ['age', 'bmi']")
+    assert "plausible for body mass index" in refusal(needing)
+
+
+@pytest.mark.parametrize(
+    ("definition", "files", "message"),
+    [
+        ("icd10 = 'I21', opcs4 = 'K75'", {}, "x counts procedures, and the export has none"),
+        ("opcs4 = 'K75'", {"procedures.csv": "person_id,code,date"}, "a header and no rows"),
+        ("icd10 = 'I21', death_only = true", {}, "x counts causes of death"),
+        ("includes = 'death'", edited("people.csv", "death_date", "dod"), "x counts deaths"),
+        ("self_report = [1076]", {}, "x has no codes that this tables export holds"),
+        ("icd9 = '428'", edited("diagnoses.csv", "0410,9", "J18,10"), "x lists ICD-9 codes"),
+    ],
+)
+def test_an_outcome_without_a_source_is_refused(tmp_path, definition, files, message):
+    top = f"outcomes = ['cvd', 'x']\ndefinitions.x = {{ {definition} }}"
+    assert message in refusal(make_study(tmp_path, HOSPITAL | files, top=top))
+
+
+def test_check_notes_the_listed_codes_that_no_record_has(tmp_path, capsys):
+    top = "outcomes = ['x']\ndefinitions.x.icd10 = ['I21', 'I22-I23', 'E11.9', 'E11.8']"
+    assert check_cohort(make_study(tmp_path, HOSPITAL, top=top), "c") == []
+    notes = capsys.readouterr().err
+    assert "x: no record matches ICD-10 E11.8, I22-I23." in notes
+    assert "x lists no ICD-9 code" in notes

@@ -13,8 +13,7 @@ from tests.cohort.exports import build, make_study
 STUDIES = {
     "default": "",
     "paper": 'preset = "paper"',
-    "other": 'definitions = { cvd = "harmonised", endpoint = "hard", latent_months = 3 }',
-    "primary": 'definitions = { position = "primary" }',
+    "other": 'definitions = { endpoint = "hard", latent_months = 3, position = "primary" }',
 }
 CASE = {"label": 1, "exclusion": None, "time_years": None, "event": None}
 
@@ -43,8 +42,8 @@ RULES = {
         ("I21.9 2015-06-01", {"label_latent_0": 1, "label_latent_3": None}),
         ("I20 2010-01-01, I20 2010-01-01, I21 2015-08-01", CASE),
         ("I25.2 2010-01-01 2", CASE),
-        ("4359 2010-01-01", CASE),
-        ("4139 2010-01-01, I26 2010-01-01, I61 2010-01-01, 0410 2010-01-01", CONTROL),
+        ("4139 2010-01-01", CASE),
+        ("4359 2010-01-01, I26 2010-01-01, I61 2010-01-01, 0410 2010-01-01", CONTROL),
         # Exclusions, and their order.
         ("known:no, I21 2010-01-01", excluded("no_record") | {"diabetes": None}),
         ("photo_date:", excluded("no_record")),
@@ -100,6 +99,8 @@ RULES = {
         ("death_date:soon", UNFOLLOWED),
     ],
     "paper": [
+        ("4359 2010-01-01", CASE),
+        ("4139 2010-01-01", CONTROL),
         ("sbp=150 2015-08-01, sbp=160 2015-09-10", {"sbp_mmhg": 160}),
         ("sbp=150 2015-08-30, sbp=160 2015-09-01", {"sbp_mmhg": 150}),
         ("sbp=160 2016-02-29", {"sbp_mmhg": 160}),
@@ -108,15 +109,11 @@ RULES = {
         ("I25.2 2017-01-01", followed("2017-01-01", 1)),
     ],
     "other": [
-        ("4139 2010-01-01", CASE),
-        ("4359 2010-01-01", CONTROL),
         ("I21 2015-05-31", CASE),
         ("I21 2015-06-01", excluded("latent_window")),
         ("I20 2016-01-01", CONTROL),
         ("I20 2016-01-01, I64 2017-01-01", followed("2017-01-01", 1)),
         ("death_date:2018-01-01, death_cause:I25.1", followed("2018-01-01", 1)),
-    ],
-    "primary": [
         ("I21 2010-01-01 1", CASE),
         ("I21 2010-01-01 2, E11 2010-01-01 2", CONTROL | {"diabetes": 1}),
         ("I21 2010-01-01 ?", excluded("unreadable_diagnosis")),

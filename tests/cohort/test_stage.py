@@ -1,6 +1,7 @@
 """The stage as a whole: splits, extra columns, attrition, and running unattended."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,10 +12,11 @@ import pandas as pd
 import pytest
 
 from cvd_core import splits, tables
-from cvd_core.errors import CvdError, InputError
-from spark_etl.cohort import spark_reading, stage
+from cvd_core.errors import InputError
+from spark_etl.cohort import stage
 from spark_etl.cohort.check import check_cohort
-from tests.cohort.exports import HOSPITAL, build, edited, make_study, refusal, write_files
+from spark_etl.sources import records
+from tests.cohort.exports import HOSPITAL, build, edited, facts_of, make_study, refusal, write_files
 
 MANIFEST = """
     person_id,image,age,label,camera
@@ -114,28 +116,46 @@ def test_a_filter_on_a_column_of_booleans_takes_numbers_too(tmp_path, value):
     assert rows["exclusion"].notna().tolist() == [True, True, False, False]
 
 
-@pytest.mark.parametrize(
-    ("second_eye", "role", "keys", "differing"),
-    [
-        ("2015-01-01,1,,", "external", "", "label"),
-        ("2015-01-01,0,3,0", "external", "", "time_years"),
-        ("2015-01-01,1,,", "development", "", None),
-        ("2015-01-01,1,,", "external", 'filters = { column = "image_id", drop = "r.png" }', None),
-        ("2016-01-01,1,,", "external", "", None),
-    ],
-)
-def test_check_refuses_eyes_that_differ_only_where_the_analysis_would(
-    tmp_path, second_eye, role, keys, differing
-):
-    text = f"""
-        person_id,image,split,photo_date,label,time_years,event
-        1,l.png,development,2015-01-01,0,5,0
-        1,r.png,development,{second_eye}
-        1,later-l.png,development,2018-01-01,0,2,0
-        1,later-r.png,development,2018-01-01,1,,
+def test_eyes_that_differ_in_label_are_no_problem(tmp_path):
+    assert (
+        check_cohort(manifest(tmp_path, "person_id,image,label\n1,l.png,0\n1,r.png,1"), "c") == []
+    )
+
+
+def test_check_samples_the_whole_manifest_for_absent_photographs(tmp_path, capsys):
+    text = "\n".join(["person_id,image", *(f"{n},{n:03}.png" for n in range(400))])
+    problems = check_cohort(manifest(tmp_path, text), "c", find_photographs=True)
+    assert "none of a sample" in problems[0]
+    study = manifest(tmp_path, text, files={f"{n:03}.png": b"" for n in range(300)})
+    assert check_cohort(study, "c", find_photographs=True) == []
+    absent = re.search(r"(\d+) of 200 sampled photographs do not exist", capsys.readouterr().err)
+    assert 35 < int(absent[1]) < 65
+
+
+def test_a_manifest_gives_each_outcome_its_own_columns_and_attrition(tmp_path):
+    text = """
+        ID,image,age,label,gout_time_days,gout_event,gout_exclusion
+        1,a.png,60,1,365.25,2,
+        2,b.png,70,0,730.5,1,unsure
+        3,c.png,30,0,730.5,1,
     """
-    problems = check_cohort(manifest(tmp_path, text, role=role, keys=keys), "c")
-    assert [f"differ in {differing}" in each for each in problems] == [True] * bool(differing)
+    keys = """
+        columns.person_id = "ID"
+        event_codes = [1, 2]
+        filters = { column = "AGE", min = 40 }
+    """
+    study = manifest(tmp_path, text, keys=keys, top='outcomes = ["dr", "gout"]')
+    rows = build(study).fillna("")
+    assert rows["label"].tolist() == rows["dr_label"].tolist() == [1, 0, ""]
+    assert (rows["gout_time_years"].tolist(), rows["gout_event"].tolist()) == (
+        [1, "", ""],
+        [1, "", ""],
+    )
+    assert counts(study, "attrition-gout")["step"].tolist()[2:] == ["unsure", "filter_AGE"]
+    dr, gout = facts_of(study).outcomes.values()
+    assert (dr.has_labels, dr.no_follow_up) == (True, "not_in_manifest")
+    assert (gout.has_labels, gout.no_follow_up, gout.attrition[-1].people) == (False, None, 1)
+    assert not facts_of(study).has_withdrawal_list
 
 
 def test_an_empty_cohort_says_which_rule_emptied_it(tmp_path):
@@ -202,22 +222,6 @@ def test_a_list_may_match_nobody_and_is_counted(tmp_path, capsys, people, listed
     assert f"{ids} id(s) listed, matching {matched} of" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("stored", "listed", "told"),
-    [
-        ("scores/c/scores.parquet", "1", True),
-        ("work/features/c/part.parquet", "1", True),
-        ("work/logs/cohort.log", "1", False),
-        ("scores/c/scores.parquet", "44", False),
-    ],
-)
-def test_later_results_are_said_to_keep_those_who_left(tmp_path, capsys, stored, listed, told):
-    build(with_withdrawals(tmp_path, "1 2", "333"))
-    write_files(tmp_path / "out", {stored: b"1"})
-    build(with_withdrawals(tmp_path, "1 2", listed))
-    assert ("`cvd run` purges them" in capsys.readouterr().err) == told
-
-
 @pytest.mark.parametrize("unit", ["person", "photograph"])
 def test_check_refuses_a_column_of_too_many_categories(tmp_path, unit):
     text = "\n".join(["person_id,image,postcode", *(f"{n},{n}.png,P{n}" for n in range(200))])
@@ -274,21 +278,22 @@ def test_a_run_killed_while_publishing_blocks_nothing(tmp_path, killed_at, rows_
 def test_ansi_mode_and_the_division_of_work_change_nothing(spark, tmp_path, monkeypatch, capfd):
     files = edited("diagnoses.csv", "2010-04-03", "2010-13-45")
     files = edited("people.csv", ",end_date", ",other", files)
-    one = make_study(tmp_path / "one", files)
+    files |= {"own.csv": "person_id,BMI,creatinine_umol_l\n101,high,61.88"}
+    keys = 'extras.file = "records/own.csv"'
+    one = make_study(tmp_path / "one", files, keys=keys)
     expected = build(one)
-    monkeypatch.setattr(spark_reading, "SMALLEST_PART_BYTES", 30)
-    monkeypatch.setattr(spark_reading, "PEOPLE_A_BUCKET", 1)
+    monkeypatch.setattr(records, "SMALLEST_PART_BYTES", 30)
     ansi = spark.conf.get("spark.sql.ansi.enabled")
     spark.conf.set("spark.sql.ansi.enabled", str(ansi != "true"))
     try:
-        found = build(many := make_study(tmp_path / "many", files))
+        found = build(many := make_study(tmp_path / "many", files, keys=keys))
     finally:
         spark.conf.set("spark.sql.ansi.enabled", ansi)
     pd.testing.assert_frame_equal(*(rows.drop(columns="image_uri") for rows in (found, expected)))
+    assert (found["BMI"][0], round(found["egfr"][0])) == ("high", 96)
     for study in (one, many):
-        facts = tables.read_provenance(study.layout.cohort("c")).facts
-        assert list(facts["bad_cells"].values()) == [1]
-        assert "censor_date" in facts["no_follow_up"]
+        assert list(facts_of(study).bad_cells.values()) == [1]
+        assert facts_of(study).primary.no_follow_up == "no_end_of_records"
     assert "2010-13-45" not in "".join(capfd.readouterr())
 
 
@@ -296,17 +301,3 @@ def test_a_fault_met_in_a_task_is_one_plain_error(spark, tmp_path):
     files = HOSPITAL | {"diagnoses.csv": 'person_id,code,icd_version,date\n101,"I21,10,2010-01-01'}
     with pytest.raises(InputError, match=r"^\S+diagnoses.csv, line 2: a quote is opened[^\n]*$"):
         build(make_study(tmp_path, files))
-
-
-def test_a_tasks_lost_account_stops_the_run(spark, tmp_path, monkeypatch):
-    def forgetful(self, ledgers, update):
-        return ledgers | {key: each for key, each in update.items() if key != ("part", 1)}
-
-    monkeypatch.setattr(spark_reading._ByTask, "addInPlace", forgetful)
-    with pytest.raises(CvdError, match="lost a task's account"):
-        build(make_study(tmp_path, HOSPITAL))
-
-
-def test_each_bucket_of_people_goes_to_a_partition_of_its_own(spark):
-    keys = ", ".join(f"pmod(hash({key}), 7)" for key in spark_reading.addresses(7))
-    assert list(spark.sql(f"SELECT {keys}").first()) == list(range(7))

@@ -52,6 +52,9 @@ class Conditions:
         if self.lacking and self.vocabularies.isdisjoint(ICD) and not settings.source_vocabulary:
             raise InputError(f"{where}: the vocabulary is not known to be {self._advice}")
 
+        codes = (each.codes for each in selection.asked.values())
+        self.needs_concepts = any(each.concepts and not (each.icd10 or each.icd9) for each in codes)
+
         # Without concepts of its own, a condition can be told only if every row has an ICD code.
         all_icd = settings.source_vocabulary or set(self.unlisted) & set(selection.asked)
         histories = (name for name in selection.histories if not all_icd)
@@ -124,6 +127,9 @@ class Conditions:
         has_code = np.logical_or.reduce(list(rows_of.values()))
         if role == "deaths":
             batch.see(Seen.CAUSE_OF_DEATH, "date", (has_concept | has_code).sum())
+        if role == "diagnoses":
+            unused = ~has_concept if self.needs_concepts else ~has_concept & ~has_code
+            batch.see(Seen.SET_ASIDE, "concept", unused.sum())
         if role != "procedures":
             self._doubt(batch, by_code, codes, has_concept & ~has_code, ~has_concept & ~has_code)
         return events.coded_events(
@@ -153,13 +159,10 @@ class Conditions:
     ) -> None:
         """Mark as unreadable the rows that may be about an outcome, though nothing matches them."""
         meanings[neither] = self.book.of_doubtful_codes(codes.filter(neither))
-        is_diagnosis = batch.table.role == "diagnoses"
-        if is_diagnosis:
-            batch.see(Seen.SET_ASIDE, "concept", neither.sum())
         if not (self.lacking and batch.has("concept")):
             return
         meanings[only_concept] = self.book.meaning(self.book.unreadable("icd10", self.unlisted))
-        if not is_diagnosis:
+        if batch.table.role == "deaths":
             batch.see(Seen.SET_ASIDE, "concept", only_concept.sum())
             return
         # A few rows of a site's own vocabulary are bad cells. Any of another, such as SNOMED, show

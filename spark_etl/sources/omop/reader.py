@@ -87,6 +87,10 @@ _TABLES = {
     "drug_exposure": _drugs("drug_exposure"),
     "drug_era": _drugs("drug_era"),
 }
+_SOURCES: tuple[SourceName, ...] = (
+    *("diagnoses", "procedures", "deaths", "observation_periods"),
+    *("measurements", "observations", "drugs"),
+)
 
 
 class OmopReader(Reader):
@@ -128,8 +132,7 @@ class OmopReader(Reader):
         self.unknown = self.conditions.unknown
         self.coded = [name for name in self.coded if name not in self.unknown]
         self.notes += self.conditions.notes
-        self.sources = {layout.role: self.has(layout.role) for layout in _TABLES.values()}  # type: ignore[misc]
-        del self.sources["people"]  # type: ignore[arg-type]
+        self.sources = {name: self.has(name) for name in _SOURCES}
         causes = (self.has("deaths", key) for key in ("concept", "code", "source_concept"))
         self.sources["causes_of_death"] = any(causes)
         self.require_sources()

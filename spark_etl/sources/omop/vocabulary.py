@@ -58,8 +58,8 @@ def read_descendants(export: Export, concepts: Collection[int]) -> dict[int, set
         rows = _rows_with(table, _ANCESTOR_COLUMNS, _ANCESTOR_COLUMNS, listed)
         pairs = (parse_ids(rows[name], table.where(name)).to_pylist() for name in _ANCESTOR_COLUMNS)
         for above, below in zip(*pairs, strict=True):
-            for concept in {listed.get(above), listed.get(below)} - {None}:
-                descendants[concept].add(concept)
+            for id in listed.keys() & {above, below}:
+                descendants[listed[id]].add(listed[id])
             if above in listed and below and below.isdecimal():
                 descendants[listed[above]].add(int(below))
     return dict(descendants)

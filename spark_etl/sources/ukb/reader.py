@@ -122,9 +122,9 @@ class BiobankReader(Reader):
                 fields.DEATH_DATE, ", and there is no death table, to date the causes of death"
             )
         for name, variable in self.selection.variables.items():
-            for field in variable.ukb_fields:
-                if not field.title and field.number not in self.fields:
-                    yield f"no column is named by the number of field {field.number}, for {name}"
+            declared = {each.number for each in variable.ukb_fields if not each.title}
+            for number in declared - self.fields:
+                yield f"no column is named by the number of field {number}, for {name}"
         yield from self._case_source_problems()
 
     def _case_source_problems(self) -> Iterator[str]:
