@@ -18,7 +18,6 @@ from torch import nn
 from cvd_core.privacy import keep_libraries_offline
 
 DINOV2 = "facebook/dinov2-small"
-IMAGE_SIZES = {"densenet169": 448, "dinov2-small": 224}
 _DENSENETS = {
     "densenet169": ((6, 12, 32, 32), 32),
     "densenet121": ((6, 12, 24, 16), 32),

@@ -1,154 +1,176 @@
-"""Training the paper-size network on 2048 x 1536 PNG files: cvd beside stock Keras."""
+"""One fine-tuning step on a batch in memory: cvd beside PyTorch and stock Keras.
+
+Each side runs alone, in a process of its own, on every core and at the same precision. A rate is
+from the median of the steps after the first two. `--command` also times `cvd train` on PNG files.
+"""
 
 import argparse
+import importlib
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from benchmarks import scoring_inputs
-from benchmarks.scoring import seconds
-from cvd_core.catalogue import MODELS
-from cvd_core.outputs.model_folder import architecture_of
-from cvd_core.settings.training import TrainingSettings
-from cvd_ray.training.examples import Examples
-from cvd_ray.training.feed import Feed
-
 BATCH = 4
-PAPER_EPOCHS = 20
+SIZES = {"densenet169": 448, "dinov2-small": 224, "densenet-tiny": 64}
+# Importing cvd_ray sets variables, such as oneDNN's, that the other sides must not inherit.
+_ENVIRONMENT = dict(os.environ)
+
+Step = Callable[[], float]
 
 
-@dataclass(frozen=True)
-class Bench:
-    folder: Path
-    backbone: str
-    size: int
-
-    def study(self, name: str, count: int, training: str) -> Path:
-        """An `image` model on `count` photographs, balanced so that all are trained on."""
-        rows = "".join(f"{n},{n}.png,{n % 2},development\n" for n in range(count))
-        (self.folder / f"{name}.csv").write_text("person_id,image,label,split\n" + rows)
-        path = self.folder / f"{name}.toml"
-        path.write_text(
-            f'output = "{name}"\nmodels = ["image"]\n'
-            f'[cohorts.all]\nrole = "development"\nformat = "manifest"\npath = "{name}.csv"\n'
-            f'images = "png"\n[training]\nbackbone = "{self.backbone}"\n'
-            f'image_size = {self.size}\ninit = "random"\n{training}\n'
-        )
-        return path
-
-    def network(self) -> Any:
-        from cvd_ray.networks.definition import Network
-
-        return Network(architecture_of(MODELS["image"], self.backbone, self.size))
+def _start(name: str) -> dict[str, object]:
+    if name == "dinov2-small":
+        return {"backbone": "vit", "init": "hf:facebook/dinov2-small", "batch_size": BATCH}
+    return {"backbone": name, "init": "random", "image_size": SIZES[name], "batch_size": BATCH}
 
 
-def command(stage: str, study: Path) -> float:
-    """The seconds that a cvd command takes from a cold start."""
-    arguments = [sys.executable, "-m", "cvd_app", stage, study]
-    return seconds(lambda: subprocess.run(arguments, check=True))
+def _batch(name: str) -> tuple[np.ndarray, np.ndarray]:
+    pixels = np.random.default_rng(0).integers(0, 256, (BATCH, *[SIZES[name]] * 2, 3), np.uint8)
+    return pixels, np.arange(BATCH, dtype=np.float32) % 2
 
 
-def from_memory(bench: Bench, steps: int) -> float:
-    """Photographs a second for cvd's own step, given one batch again and again."""
-    from cvd_ray.training.learner import Learner, classification
-    from cvd_ray.training.team import Team
-
-    network = bench.network()
-    learner = Learner(classification(network, frozen=False), TrainingSettings(), Team())
-    labelled = Examples(labels=np.arange(BATCH, dtype=np.float32) % 2)
-    batch = next(Feed(labelled, network.architecture, BATCH, 0).training(1))
-    shape = (BATCH, bench.size, bench.size, 3)
-    batch["pixels"] = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    for _ in range(2):
-        learner.step(batch)
-    return BATCH * steps / seconds(lambda: [learner.step(batch) for _ in range(steps)])
-
-
-def stock_fit(bench: Bench, count: int, epochs: int, *, frozen: bool) -> float:
-    """Photographs a second after the first epoch, for `model.fit` on tf.data."""
+def _set_policy(precision: str) -> None:
     import keras
-    import tensorflow as tf
+
+    keras.config.set_dtype_policy("float32" if precision == "float32" else f"mixed_{precision}")
+
+
+def cvd_step(name: str, precision: str) -> Step:
+    from cvd_core.settings.training import TrainingSettings
+    from cvd_ray import backbones
+    from cvd_ray.networks.head import Head, draw_masks
+    from cvd_ray.networks.network import HeadLayer, Network
+    from cvd_ray.training.learner import Learner
+    from cvd_ray.training.objectives import prediction
+    from cvd_ray.training.recipes import backbone_recipe
+    from tests.training.made_up import made_up_index
+
+    # Only now, as cvd_ray must set TensorFlow's variables first.
+    tf = importlib.import_module("tensorflow")
+    settings = TrainingSettings(**_start(name))
+    _set_policy(precision)
+    backbone, recipe = backbones.build_start(settings), backbone_recipe(settings)
+    _set_policy("float32")
+    index = made_up_index("image", ["photograph"], backbone=backbone.spec)
+    head = Head.of(index)
+    network = Network(backbone, HeadLayer(head, head.initial_weights(0)), index.target)
+    features = tf.function(backbone.features, autograph=False)
+    learner = Learner(prediction(network, recipe, features), recipe)
+    pixels, labels = _batch(name)
+    batch = {"pixels": pixels, "labels": labels[:, None], "weights": np.ones(BATCH, np.float32)}
+    batch["kept"] = draw_masks(index.head, BATCH, np.random.default_rng(0))
+    return lambda: learner.learn(batch, 1e-4)
+
+
+def pytorch_step(name: str, precision: str) -> Step:
+    from benchmarks import peers
+
+    return peers.training_step(name, SIZES[name], precision, BATCH)
+
+
+def keras_step(name: str, precision: str) -> Step:
+    """`keras.applications`' DenseNet-169 under the same head, with TensorFlow's defaults."""
+    import keras
     from keras import layers
 
-    backbone = bench.network().backbone
-    backbone.trainable = not frozen
-    head = [layers.Dense(128, "relu")]
+    _set_policy(precision)
+    pixels, labels = _batch(name)
+    parts = [
+        keras.applications.DenseNet169(False, None, input_shape=pixels.shape[1:], pooling="avg"),
+        layers.Dense(128, "relu"),
+    ]
     for width in (64, 64, 32):
-        head += [layers.Dense(width, "relu"), layers.Dropout(0.3)]
-    model = keras.Sequential([backbone, *head, layers.Dense(1, "sigmoid")])
-    model.compile(keras.optimizers.SGD(0.001), "binary_crossentropy")
-    changes = [layers.RandomFlip(), layers.RandomRotation(30 / 360), layers.RandomZoom(0.1)]
-    augment = keras.Sequential([*changes, layers.RandomBrightness(0.1)])
+        parts += [layers.Dense(width, "relu"), layers.Dropout(0.3)]
+    model = keras.Sequential([*parts, layers.Dense(1, "sigmoid", dtype="float32")])
+    model.compile(keras.optimizers.SGD(1e-4), "binary_crossentropy")
+    scaled = keras.applications.densenet.preprocess_input(pixels.astype(np.float32))
+    return lambda: float(model.train_on_batch(scaled, labels))
 
-    def load(path: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        pixels = tf.io.decode_png(tf.io.read_file(path), 3)
-        square = tf.image.resize_with_crop_or_pad(pixels, 1536, 1536)
-        return tf.image.resize(square, (bench.size, bench.size)), label
 
-    paths = [str(bench.folder / "png" / f"{number}.png") for number in range(count)]
-    data = tf.data.Dataset.from_tensor_slices((paths, np.arange(count) % 2)).shuffle(count)
-    data = data.map(load, tf.data.AUTOTUNE).batch(BATCH, drop_remainder=True)
-    if not frozen:
-        data = data.map(lambda crops, labels: (augment(crops), labels), tf.data.AUTOTUNE)
-    ends = []
-    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    model.fit(
-        data.prefetch(tf.data.AUTOTUNE), epochs=epochs, callbacks=[clock], verbose=0, shuffle=False
+SIDES = {"cvd": cvd_step, "PyTorch": pytorch_step, "stock Keras": keras_step}
+
+
+def time_steps(step: Step, count: int) -> float:
+    """Photographs a second."""
+    seconds = []
+    for _ in range(2 + count):
+        started = time.perf_counter()
+        if not np.isfinite(step()):
+            raise ArithmeticError("The loss is not finite.")
+        seconds.append(time.perf_counter() - started)
+    return BATCH / statistics.median(seconds[2:])
+
+
+def compare(name: str, precision: str, steps: int) -> str:
+    rates = {}
+    for side in SIDES if name == "densenet169" else ("cvd", "PyTorch"):
+        options = ["--side", side, "--backbone", name, "--precision", precision, "--steps", steps]
+        command = [sys.executable, "-m", "benchmarks.training", *map(str, options)]
+        ran = subprocess.run(command, env=_ENVIRONMENT, capture_output=True, text=True)
+        if ran.returncode:
+            sys.exit(ran.stderr)
+        rates[side] = float(ran.stdout.split()[-1])
+    ours = rates.pop("cvd")
+    others = (f"{side} {rate:.2f} (cvd is {ours / rate:.2f}x)" for side, rate in rates.items())
+    return f"{name} at {SIZES[name]} px, {precision}: cvd {ours:.2f}, {', '.join(others)}"
+
+
+def whole_command(name: str, count: int) -> str:
+    """`cvd train` for three epochs, with reading, augmentation and checkpoints."""
+    from benchmarks import scoring_inputs
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        originals = scoring_inputs.pictures(2048, 1536)
+        scoring_inputs.write_photographs(folder / "png", originals, ".png", count)
+        rows = "".join(f"{n},png/{n}.png,{n % 2},development\n" for n in range(count))
+        (folder / "manifest.csv").write_text("person_id,image,label,split\n" + rows)
+        keys = "".join(f"{key} = {value!r}\n" for key, value in _start(name).items())
+        (folder / "study.toml").write_text(
+            'output = "out"\nmodels = ["image"]\n[cohorts.all]\nrole = "development"\n'
+            f'format = "manifest"\npath = "manifest.csv"\n[training]\nepochs = 3\n{keys}'
+        )
+        started = time.perf_counter()
+        for stage in ("cohort", "train"):
+            command = [sys.executable, "-m", "cvd_app", stage, folder / "study.toml"]
+            subprocess.run(command, check=True)
+        whole = time.perf_counter() - started
+        epochs = pd.read_csv(folder / "out/models/image/learning-curves.csv")["seconds"][-2:]
+    return (
+        f"{name}, cvd train on {count} PNG files at the default precision: "
+        f"{count / epochs.mean():.2f} in the last two epochs; {whole:.0f} s in all"
     )
-    return count * (epochs - 1) / (ends[-1] - ends[0])
-
-
-def fine_tuning(bench: Bench, count: int) -> list[str]:
-    study = bench.study("tuned", count, "epochs = 3")
-    command("cohort", study)
-    whole = command("train", study)
-    curves = pd.read_csv(bench.folder / "tuned/models/image/learning-curves.csv")
-    ours = count / curves["seconds"][1:].mean()
-    memory = from_memory(bench, 2 * count // BATCH)
-    stock = stock_fit(bench, count, 3, frozen=False)
-    return [
-        f"Fine-tuning {count} photographs, epochs 2 and 3, photographs a second",
-        f"  cvd train, checkpoints included: {ours:.2f} (the whole command: {whole:.0f} s)",
-        f"  the same step fed from memory:   {memory:.2f} (cvd runs at {ours / memory:.0%})",
-        f"  stock model.fit on tf.data:      {stock:.2f} (cvd is {ours / stock:.2f}x)",
-    ]
-
-
-def frozen_backbone(bench: Bench, count: int) -> list[str]:
-    study = bench.study("frozen", count, f"freeze_backbone = true\nepochs = {PAPER_EPOCHS}")
-    taken = {stage: command(stage, study) for stage in ("cohort", "train", "score")}
-    timed = min(count, 64)
-    rate = stock_fit(bench, timed, 2, frozen=True)
-    stock, whole = PAPER_EPOCHS * count / rate, sum(taken.values())
-    return [
-        f"A frozen backbone, {count} photographs, {PAPER_EPOCHS} epochs",
-        f"  stock model.fit: {stock:.0f} s, projected from {rate:.1f} a second over {timed}",
-        f"  cvd train from a cold start: {taken['train']:.0f} s ({stock / taken['train']:.1f}x)",
-        f"  cvd cohort, train and score: {whole:.0f} s ({stock / whole:.1f}x)",
-    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a tiny network and few photographs")
-    parser.add_argument("--only", choices=["fine-tuning", "frozen"])
+    add = parser.add_argument
+    add("--backbone", nargs="+", choices=SIZES, default=["densenet169", "dinov2-small"])
+    add("--precision", nargs="+", choices=["float32", "bfloat16"], help="default: all the CPU has")
+    add("--steps", type=int, default=5)
+    add("--command", type=int, metavar="PHOTOGRAPHS", help="also train on this many files")
+    add("--side", choices=SIDES, help="print this side's rate alone")
     options = parser.parse_args()
-    shape, many = (("densenet-tiny", 64), 24) if options.quick else (("densenet169", 448), 600)
-    with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch), *shape)
-        originals = scoring_inputs.pictures(2048, 1536)
-        scoring_inputs.write_photographs(bench.folder / "png", originals, ".png", many)
-        if options.only != "frozen":
-            print("\n".join(fine_tuning(bench, 24)), flush=True)
-        if options.only != "fine-tuning":
-            print("\n".join(frozen_backbone(bench, many)))
+    if options.side:
+        step = SIDES[options.side](options.backbone[0], options.precision[0])
+        print(time_steps(step, options.steps))
+        return
+    from cvd_ray.runtime import cpu_has_bfloat16
+
+    print(f"Photographs a second in batches of {BATCH}, on {len(os.sched_getaffinity(0))} cores")
+    for name in options.backbone:
+        for precision in options.precision or ["float32", "bfloat16"][: 1 + cpu_has_bfloat16()]:
+            print(compare(name, precision, options.steps), flush=True)
+        if options.command:
+            print(whole_command(name, options.command), flush=True)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ class Backbone(ABC):
     The class methods need no engine, so a family's file imports Keras inside its functions.
     """
 
-    saliency_method: ClassVar[str | None] = None
+    saliency_method: ClassVar[str]
     """The name of what `saliency` draws, for captions."""
     has_keras_model: ClassVar[bool] = True
     """Without one it cannot be fine-tuned, and only OpenVINO can run it."""
@@ -151,21 +151,18 @@ class Backbone(ABC):
     def autoencoder(self, seed: int) -> Autoencoder:
         raise TypeError("This backbone has no autoencoder.")
 
-    def saliency(self, crop: np.ndarray, gradient: np.ndarray) -> np.ndarray | None:
+    def saliency(self, crop: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """Where a crop raises an output, given the output's `gradient` by the features.
 
-        A coarse grid from 0 to 1, which is 0 outside the field of view. None if the family has
-        no `saliency_method`.
+        A coarse grid from 0 to 1, which is 0 outside the field of view.
         """
-        if not self.saliency_method:
-            return None
         from cvd_ray.backbones.saliency import within_field_of_view
 
         return within_field_of_view(self._evidence(crop, gradient), crop)
 
+    @abstractmethod
     def _evidence(self, crop: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """How much each cell of a grid over the crop raises the output."""
-        raise NotImplementedError
 
 
 def named_variables(layers: list["keras.Layer"]) -> Variables:
