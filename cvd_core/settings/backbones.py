@@ -17,6 +17,8 @@ _WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".h5")
 
 _Mean = Annotated[float, Field(ge=0, le=1)]
 _Sd = Annotated[float, Field(gt=0, le=1)]
+PixelMean = tuple[_Mean, _Mean, _Mean]
+PixelSd = tuple[_Sd, _Sd, _Sd]
 
 
 class BackboneSettings(Section):
@@ -34,10 +36,10 @@ class BackboneSettings(Section):
     pooling: Pooling | None = Field(
         None, description="A vit's features: cls (the default), mean of its patches, or both."
     )
-    pixel_mean: tuple[_Mean, _Mean, _Mean] | None = Field(
+    pixel_mean: PixelMean | None = Field(
         None, description="Red, green and blue, from 0 to 1. Default: the weights', or ImageNet's."
     )
-    pixel_sd: tuple[_Sd, _Sd, _Sd] | None = Field(
+    pixel_sd: PixelSd | None = Field(
         None, description="What pixels are divided by, once pixel_mean is subtracted."
     )
     unfrozen_blocks: int | None = Field(

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import AliasChoices, BaseModel, Field, PositiveFloat, PositiveInt
 
 from cvd_core.errors import InputError
+from cvd_core.settings.backbones import PixelMean, PixelSd
 from cvd_ray.backbones.weight_files import WeightFile
 
 _TITLE = "vision transformer"
@@ -77,11 +79,31 @@ class Shape(NamedTuple):
         return {"embedding": embedding, **blocks, "norm": {"weight": (width,), "bias": (width,)}}
 
 
+class _Scaling(BaseModel):
+    """transformers' preprocessor_config.json, or timm's `pretrained_cfg`."""
+
+    mean: PixelMean | None = Field(None, validation_alias=AliasChoices("image_mean", "mean"))
+    sd: PixelSd | None = Field(None, validation_alias=AliasChoices("image_std", "std"))
+    do_normalize: bool = True
+
+
+class _Config(BaseModel):
+    """transformers' or timm's config.json."""
+
+    width: int | None = Field(None, validation_alias=AliasChoices("hidden_size", "num_features"))
+    num_hidden_layers: PositiveInt = 1
+    num_attention_heads: PositiveInt | None = None
+    layer_norm_eps: PositiveFloat = 1e-6
+    hidden_act: str = "gelu"
+    global_pool: str | None = None
+    pretrained_cfg: _Scaling | None = None
+
+
 class Checkpoint:
     def __init__(self, file: WeightFile) -> None:
         self._names = _timm_names(file)
         self._file = file.renamed(self._names)
-        self._config = {} if file.spec else file.beside("config.json")
+        self._config = _Config() if file.spec else file.beside("config.json", _Config)
 
     def shape(self) -> Shape:
         """The architecture, once every weight is known to fit it."""
@@ -102,17 +124,11 @@ class Checkpoint:
         """The pooling and pixel scaling that the weights' authors used, as far as they say."""
         if saved := self._file.spec:
             return saved.model_dump(include={"pooling", "pixel_mean", "pixel_sd"})
-        usage: dict[str, Any] = {
-            "pooling": "mean" if self._config.get("global_pool") == "avg" else "cls"
-        }
-        if timm := self._config.get("pretrained_cfg"):
-            mean, sd = timm.get("mean"), timm.get("std")
-        else:
-            processor = self._file.beside("preprocessor_config.json")
-            mean, sd = processor.get("image_mean"), processor.get("image_std")
-            if processor.get("do_normalize") is False:
-                mean, sd = (0, 0, 0), (1, 1, 1)
-        return usage | ({"pixel_mean": mean, "pixel_sd": sd} if mean and sd else {})
+        pooling = {"pooling": "mean" if self._config.global_pool == "avg" else "cls"}
+        timms = self._config.pretrained_cfg
+        scaling = timms or self._file.beside("preprocessor_config.json", _Scaling)
+        mean, sd = (scaling.mean, scaling.sd) if scaling.do_normalize else ((0, 0, 0), (1, 1, 1))
+        return {**pooling, "pixel_mean": mean, "pixel_sd": sd} if mean and sd else pooling
 
     def weights(self, shape: Shape, image_size: int) -> Iterator[tuple[str, np.ndarray]]:
         """Each of our variables' names and values, with positions for crops of this size."""
@@ -146,7 +162,7 @@ class Checkpoint:
         self._check_config(width)
         numbers = [int(m[1]) for name in self._names if (m := re.match(r"blocks\.(\d+)\.", name))]
         saved = self._file.spec.shape if self._file.spec else {}
-        heads = saved.get("heads") or self._config.get("num_attention_heads")
+        heads = saved.get("heads") or self._config.num_attention_heads
         if width % (heads or 64):
             raise InputError(
                 f"training.init: the weights in {self._file.init} do not tell how many attention "
@@ -154,22 +170,22 @@ class Checkpoint:
             )
         return Shape(
             width=width,
-            depth=max(*numbers, 0, self._config.get("num_hidden_layers", 1) - 1) + 1,
+            depth=max([*numbers, self._config.num_hidden_layers - 1]) + 1,
             heads=heads or _HEADS.get(width, width // 64),
             hidden=self._size("blocks.0.mlp.fc2.weight", 2)[1],
             patch=patch,
             registers=self._size("reg_token", 3)[1] if "reg_token" in self._names else 0,
             layer_scale=any(".ls1." in name for name in self._names),
-            epsilon=saved.get("epsilon") or self._config.get("layer_norm_eps", 1e-6),
+            epsilon=saved.get("epsilon") or self._config.layer_norm_eps,
         )
 
     def _check_config(self, width: int) -> None:
-        if self._config.get("hidden_size", self._config.get("num_features", width)) != width:
+        if self._config.width not in (None, width):
             raise InputError(
                 f"training.init: the config.json beside {self._file.init} is another model's, "
                 f"as these weights are {width} wide. Give them a folder of their own."
             )
-        if (activation := self._config.get("hidden_act", "gelu")) != "gelu":
+        if (activation := self._config.hidden_act) != "gelu":
             raise self._file.misfit(_TITLE, f"its activation is {activation}, and cvd's is gelu")
 
     def _size(self, name: str, axes: int) -> tuple[int, ...]:

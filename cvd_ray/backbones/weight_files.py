@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from cvd_core import progress, storage
@@ -21,6 +22,7 @@ from cvd_core.settings.backbones import HUB_PREFIX, BackboneSettings
 from cvd_ray.backbones.interface import SPEC_KEY
 
 Shape = tuple[int, ...]
+Form = TypeVar("Form", bound=BaseModel)
 
 _HUB_FILE = "model.safetensors"
 # Where training scripts keep the network in a checkpoint. A DINO teacher is the one to use.
@@ -47,18 +49,20 @@ class WeightFile:
         shapes = {new: self.shapes[old] for new, old in names.items()}
         return replace(self, shapes=shapes, read=lambda name: self.read(names[name]))
 
-    def beside(self, name: str) -> dict[str, Any]:
-        """A JSON file of the same repository or folder; empty if there is none."""
+    def beside(self, name: str, form: type[Form]) -> Form:
+        """A JSON file of the same repository or folder; the form's defaults if there is none."""
         if self.init.startswith(HUB_PREFIX):
             location = _from_hub(self.init.removeprefix(HUB_PREFIX), name)
         else:
             location = storage.join(storage.parent(self.init), name)
         if not (location and storage.exists(location)):
-            return {}
+            return form()
         try:
-            return dict(json.loads(storage.read_bytes(location)))
-        except (ValueError, TypeError):
-            raise InputError(f"training.init: {location} is not a JSON object.") from None
+            return form.model_validate(json.loads(storage.read_bytes(location)))
+        except ValueError as error:
+            keys = error.errors()[0]["loc"] if isinstance(error, ValidationError) else ()
+            fault = f"has an impossible {keys[0]}" if keys else "is not a JSON object"
+            raise InputError(f"training.init: {location} {fault}.") from None
 
     def require(self, wanted: Mapping[str, Shape], title: str) -> None:
         """Refuse the file unless it has each of these weights, in this shape."""

@@ -64,6 +64,7 @@ def test_every_missing_or_misshapen_weight_is_refused(tmp_path):
         ({}, {"hidden_act": "quick_gelu"}, {}, "its activation is quick_gelu"),
         ({}, {"hidden_size": 768, "num_attention_heads": 12}, {}, "is another model's"),
         ({}, {"num_attention_heads": 3}, {}, "how many attention heads"),
+        ({}, {"pretrained_cfg": {"mean": [124, 116, 104]}}, {}, "impossible pretrained_cfg"),
         ({}, [1], {}, "is not a JSON object"),
         ({}, None, {"image_size": 225}, "such as 224"),
         ({}, None, {"unfrozen_blocks": 4}, "has only 3 blocks"),
