@@ -4,6 +4,7 @@ Layers have the names and order of `keras.applications`, whose weight files ther
 """
 
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,7 +17,6 @@ from cvd_ray.backbones.interface import (
     Autoencoder,
     Backbone,
     Tensor,
-    he_normal,
     named_variables,
     pixel_scaling,
 )
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
     from cvd_ray.backbones.densenet_step import ForwardPass
 
-FEATURE_MAP = "feature_map"
 _DECODED_MAPS = ("bn", "pool4_bn", "pool3_bn", "pool2_bn", "conv1_bn")
 
 
@@ -130,7 +129,7 @@ class DenseNet(Backbone):
 
     def exported(self) -> "ov.Model":
         from cvd_ray.backbones.densenet_rewrites import rewrite_backbone
-        from cvd_ray.export import convert
+        from cvd_ray.backbones.export import convert
 
         converted = convert(self.model)
         rewrite_backbone(converted)
@@ -233,35 +232,13 @@ def _network(spec: BackboneSpec, seed: int) -> "keras.Model":
             x = _activate(x, f"pool{stage}_bn", f"pool{stage}_relu")
             x = _convolve(x, x.shape[-1] // 2, 1, f"pool{stage}", seed)
             x = layers.AveragePooling2D(2, name=f"pool{stage}_pool")(x)
-    x = _activate(x, "bn", FEATURE_MAP)
+    x = _activate(x, "bn", "feature_map")
     features = layers.GlobalAveragePooling2D(name="features", dtype="float32")(x)
     network = keras.Model(pixels, features, name="backbone")
     # Filters that sum to zero start out seeing vessels rather than the camera's colour cast.
     stem = network.get_layer("conv1_conv").kernel
     stem.assign(stem - keras.ops.mean(stem, axis=(0, 1), keepdims=True))
     return network
-
-
-def build_densenet(name: str, image_size: int, seed: int) -> "keras.Model":
-    return _network(BackboneSpec(name=name, image_size=image_size), seed)
-
-
-def build_autoencoder(backbone: "keras.Model", seed: int) -> "keras.Model":
-    """A U-Net that shares the backbone's layers and redraws its input on a scale of 0 to 1."""
-    import keras
-    from keras import layers
-
-    def enlarge(x: Tensor, like: Tensor) -> Tensor:
-        return layers.Resizing(like.shape[1], like.shape[2], interpolation="nearest")(x)
-
-    x = backbone.get_layer(FEATURE_MAP).output
-    for source in ("pool4", "pool3", "pool2", "conv1"):
-        skip = backbone.get_layer(f"{source}_relu").output
-        x = layers.Concatenate()([enlarge(x, skip), skip])
-        x = layers.ReLU()(_convolve(x, max(8, skip.shape[-1] // 8), 3, f"up_{source}", seed))
-    x = layers.Conv2D(3, 1, kernel_initializer="zeros", name="redraw")(x)
-    redrawn = layers.Activation("sigmoid", dtype="float32")(enlarge(x, backbone.input))
-    return keras.Model(backbone.input, redrawn, name="autoencoder")
 
 
 def _decoder(network: "keras.Model", seed: int) -> "keras.Model":
@@ -302,14 +279,16 @@ def _convolve(
     strides: int = 1,
     padding: str = "same",
 ) -> Tensor:
-    from keras import layers
+    from keras import initializers, layers
 
+    # A seed of its own gives the layer the same start in every process.
+    start = initializers.HeNormal(seed=zlib.crc32(f"{seed}/{name}".encode()) >> 1)
     return layers.Conv2D(
         filters,
         kernel,
         strides=strides,
         padding=padding,
         use_bias=False,
-        kernel_initializer=he_normal(seed, name),
+        kernel_initializer=start,
         name=f"{name}_conv",
     )(x)

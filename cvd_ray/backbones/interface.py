@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -126,9 +125,9 @@ class Backbone(ABC):
 
     def files(self) -> dict[str, bytes]:
         """backbone.xml and backbone.bin, for a model folder."""
-        from cvd_ray.export import files_of
+        from cvd_ray.backbones.export import files_of
 
-        return files_of(self.exported(), "backbone")
+        return files_of(self.exported())
 
     def features(self, pixels: Tensor, training: bool) -> Tensor:
         """Float32 features that gradients pass through.
@@ -173,10 +172,3 @@ def pixel_scaling(spec: BackboneSpec) -> tuple[np.ndarray, np.ndarray]:
     """What to multiply 0-255 pixels by, and what to add then, for each colour."""
     mean, sd = np.array(spec.pixel_mean), np.array(spec.pixel_sd)
     return 1 / (255 * sd), -mean / sd
-
-
-def he_normal(seed: int, layer_name: str) -> "keras.Initializer":
-    """An initialiser that gives a layer the same start in every process."""
-    import keras
-
-    return keras.initializers.HeNormal(seed=zlib.crc32(f"{seed}/{layer_name}".encode()) >> 1)

@@ -47,9 +47,9 @@ class OnnxEncoder(Backbone):
         return spec.shape["width"]
 
     def load_pretrained(self, settings: BackboneSettings) -> None:
-        from cvd_ray.export import files_of
+        from cvd_ray.backbones.export import files_of
 
-        self._files = files_of(_read(settings)[1], "backbone")
+        self._files = files_of(_read(settings)[1])
 
     def exported(self) -> "ov.Model":
         import openvino as ov

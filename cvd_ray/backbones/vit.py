@@ -92,7 +92,7 @@ class VisionTransformer(Backbone):
         return [[layer] for layer in layers[:-1]] + [[layers[-1], norm]]
 
     def exported(self) -> "ov.Model":
-        from cvd_ray.export import convert
+        from cvd_ray.backbones.export import convert
 
         return convert(self.model)
 

@@ -1,14 +1,20 @@
 """An ONNX encoder, against the PyTorch network that it was exported from."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 from pydantic import ValidationError
 
+import cvd
 from cvd_core.errors import InputError
 from cvd_core.settings.backbones import BackboneSettings
 from cvd_ray import backbones
+from cvd_ray.photographs.preparation import prepare
 from tests.backbones.running import discs, run_export
+from tests.training import studies
 
 pytestmark = [
     pytest.mark.slow,
@@ -92,6 +98,38 @@ def test_it_is_restored_from_its_weights_and_known_by_them(export, resnet, onnx,
     restored = backbones.build(first.spec)
     restored.assign(safetensors.numpy.load(stored))
     np.testing.assert_array_equal(features(restored), expected)
+
+
+def test_a_resnet_trains_and_then_scores_embeds_and_explains_without_its_file(
+    export, resnet, torch, tmp_path
+):
+    rows = studies.people(60)
+    studies.draw_photographs(tmp_path, rows)
+    path = Path(export(lambda x: resnet(x).pooler_output))
+    training = {"backbone": path.name, "image_size": 56, "epochs": 3}
+    manifest = rows[["person_id", "label"]].assign(image=rows["image_id"])
+    manifest.to_csv(tmp_path / "manifest.csv", index=False)
+    keys = {"models": ["image"], "training": training, "cohort": {"images": "photographs"}}
+    study = studies.write_study(tmp_path, quick=False, **keys)
+    cvd.cohort(study)
+    files = [(tmp_path / "photographs" / name).read_bytes() for name in rows["image_id"]]
+    pixels = np.stack([prepare(data, 56) for data in files]) / 255
+    scaled = torch.tensor((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).float()
+    with torch.no_grad():
+        expected = resnet(scaled.permute(0, 3, 1, 2)).pooler_output.flatten(1).numpy()
+
+    def table(location):
+        return pd.read_parquet(location).set_index("image_id").loc[rows["image_id"]]
+
+    first = table(cvd.embed(study)["clinic"])
+    np.testing.assert_allclose(first.filter(regex=r"^f\d"), expected, atol=1e-4)
+    folder = cvd.train(study)["image"]
+    path.unlink()
+    scores = table(cvd.score(study)["clinic"])["score"]
+    np.testing.assert_allclose(scores, studies.scores(folder, rows, expected).score, atol=0.02)
+    assert scores.std() > 0.01
+    pd.testing.assert_frame_equal(table(cvd.embed(study, model="image")["clinic"]), first)
+    assert "occlusion" in Path(cvd.explain(study)).read_text().lower()
 
 
 def test_saliency_finds_the_only_cell_that_the_network_reads(export):
