@@ -147,8 +147,10 @@ class Evaluation:
         """The models that have a value of any estimate here."""
         return {key[0] for key, estimate in self._estimates.items() if estimate}
 
-    def why_unevaluated(self, model: str) -> str:
-        notes = (e.note for key, e in self._estimates.items() if key[0] == model and e.note)
+    def why_empty(self, model: str, statistics: Iterable[str]) -> str:
+        """The reason that the first of these statistics to have one gives."""
+        main = (self.estimate(model, name) for name in statistics)
+        notes = (estimate.note for estimate in main if estimate.note and not estimate)
         return next(notes, "no row has both a score and what it predicts")
 
     def with_confident(self, models: list[str], statistic: str = "auroc") -> list[tuple[str, str]]:

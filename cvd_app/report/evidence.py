@@ -96,7 +96,7 @@ class Evidence:
         if question.kind == "value":
             return f"predicted {names.variable(question.target or '')}"
         if question.kind == "risk":
-            return f"risk of {self.outcome_title(question.outcome)} within {self.horizon}"
+            return f"{self.disease('risk of', question.outcome)} within {self.horizon}"
         evaluations = self.answering(question)
         is_followed = any(at.having("harrell_c", question.models) for at in evaluations)
         only_incident = is_followed and not any(map(self.has_both_labels, evaluations))
@@ -126,9 +126,9 @@ class Evidence:
     def outcome_title(self, outcome: str) -> str:
         return self.named_outcome(outcome) or "the outcome"
 
-    def disease(self, adjective: str, outcome: str) -> str:
+    def disease(self, lead_in: str, outcome: str) -> str:
         """Such as "prevalent stroke", or "incident disease" for an outcome without a name."""
-        return f"{adjective} {self.named_outcome(outcome) or 'disease'}"
+        return f"{lead_in} {self.named_outcome(outcome) or 'disease'}"
 
     def named(self, model: str) -> str:
         return names.model(model, self.facts.models[model])

@@ -188,10 +188,11 @@ def _answer(evidence: Evidence, question: Question, at: Evaluation) -> Paragraph
     sentences = list(_ANSWERS[question.kind](evidence, question, at, model)) if model else []
     if not any(sentences):
         named = names.capitalised(evidence.named(model or question.lead))
-        why = at.why_unevaluated(model or question.lead)
+        why = at.why_empty(model or question.lead, ("harrell_c", "auroc", "mae"))
         sentences = [f"{named} has no main estimate: {why}."]
-    if evidence.study and question.kind == "risk":
-        sentences.append(unfollowed(evidence.study.cohorts[at.cohort].facts, at.outcome))
+        if evidence.study and question.kind == "risk":
+            lack = unfollowed(evidence.study.cohorts[at.cohort].facts, at.outcome)
+            sentences = [f"{named} could not be evaluated.", lack] if lack else sentences
     return prose(sentences, at.group)
 
 
