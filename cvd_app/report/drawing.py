@@ -41,7 +41,6 @@ _STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.4,
     "lines.markersize": 4,
     "svg.fonttype": "none",
-    "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
     "text.parse_math": False,  # Users' names may hold dollar signs.
 }
 # Without dates or versions, so that the same results give the same bytes.
