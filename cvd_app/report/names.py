@@ -1,7 +1,7 @@
 """What readers see in place of the names in the result tables."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from cvd_core.clinical.equations import EQUATIONS
 from cvd_core.clinical.variables import BUILT_IN_VARIABLES
@@ -40,6 +40,14 @@ _MOST_INPUTS_NAMED = 3
 def listed(items: Iterable[object], last_word: str = "and") -> str:
     *first, last = [*map(str, items)] or ["none"]
     return f"{', '.join(first)} {last_word} {last}" if first else last
+
+
+def sharing(texts: Mapping[str, str]) -> dict[str, list[str]]:
+    """From each name's text to each text's names, so that nothing is said twice."""
+    shared: dict[str, list[str]] = {}
+    for name, text in texts.items():
+        shared.setdefault(text, []).append(name)
+    return shared
 
 
 def capitalised(text: str) -> str:

@@ -235,7 +235,7 @@ def test_absent_sources_are_not_said_to_have_been_used(report):
 def test_a_model_that_recorded_no_outcome_says_so(report, paper):
     findings = report("from elsewhere").text("findings")
     assert "“theirs” was stored by a release that recorded no outcome" in findings
-    assert "whether it learnt from people of screening" in findings
+    assert "whether people of screening took part" in findings
     assert "Cautions" not in paper.text("findings")
 
 
@@ -247,7 +247,7 @@ def test_after_a_refresh_it_says_what_a_model_was_trained_on(report, tmp_path):
         location, tables.read_table(location)[2:], tables.read_provenance(location)
     )
     (caution,) = cautions(gather(built.results, study, Disclosure(exact=False)))
-    assert caution.startswith("“image” (600 people) learnt from an earlier version of clinic")
+    assert caution.startswith("“image” was trained on 600 people of an earlier version of clinic")
 
 
 def test_the_exact_report_is_marked_in_every_file_and_the_other_in_none(incident):

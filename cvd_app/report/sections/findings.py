@@ -56,17 +56,32 @@ def _gain(evidence: Evidence, at: Evaluation, model: str) -> Sentences:
     gain, test = at.estimate(model, ADDED_C, others[0]), gain_test(at, model, others[0])
     is_twin = facts.baseline_is_twin and others[0] == facts.baseline
     subject = "The photograph" if is_twin else names.capitalised(evidence.named(model))
-    verb = "added to" if gain.side(0) > 0 and not test.p >= _ALPHA else "did not clearly add to"
-    p = cells.p_value(test.p).text
+    adds = gain.side(0) > 0 and not test.p >= _ALPHA
+    p = "P < 0.001" if test.p < 0.001 else f"P = {test.p:.3f}"
+    tested = f", although it improved the fit ({p})" if test.p < _ALPHA and not adds else f", {p}"
     yield (
-        f"{subject} {verb} the discrimination of incident events by "
-        f"{_described(evidence, others[0])}: Harrell's C changed by {gain.stated()}"
-        + f", P {'< 0.001' if p.startswith('<') else f'= {p}'}" * bool(p)
-        + "."
+        f"{subject} {'added' if adds else 'did not clearly add'} to the discrimination of incident "
+        f"events by {_described(evidence, others[0])}: Harrell's C changed by {gain.stated()}"
+        f"{tested * bool(test)}."
     )
-    if facts.regression in others[1:]:
+    if facts.regression and facts.regression in others[1:]:
         beside = at.estimate(model, ADDED_C, facts.regression).stated()
         yield f"Over the regression {evidence.named(facts.regression)} the change was {beside}."
+
+
+def _auroc_differences(
+    evidence: Evidence, question: Question, at: Evaluation, model: str
+) -> Sentences:
+    facts = question.models[model]
+    other = facts.baseline or next(iter(question.featured(at)[1:]), "")
+    if gap := at.estimate(model, "auroc_difference", other):
+        verdict = _verdict(gap, 0, "better than", "worse than", "not clearly different from")
+        yield f"That is {verdict} {_described(evidence, other)}: the difference is {gap.stated()}."
+    if facts.regression and (gap := at.estimate(model, "auroc_difference", facts.regression)):
+        named = evidence.named(facts.regression)
+        yield f"From the regression {named} the difference is {gap.stated()}." * (
+            other != facts.regression
+        )
 
 
 def _prognosis(evidence: Evidence, at: Evaluation, model: str, *, leads: bool) -> Sentences:
@@ -90,24 +105,13 @@ def _prognosis(evidence: Evidence, at: Evaluation, model: str, *, leads: bool) -
 
 
 def _probability(evidence: Evidence, question: Question, at: Evaluation, model: str) -> Sentences:
-    auroc, facts = at.estimate(model, "auroc"), question.models[model]
+    auroc = at.estimate(model, "auroc")
     if auroc:
         yield (
             f"{_among(at, auroc, 'of them cases')} {_described(evidence, model)} had an AUROC of "
             f"{auroc.stated()}{_against_chance(auroc)}."
         )
-        others = list(filter(None, [facts.baseline, facts.regression]))
-        for other in dict.fromkeys(others or question.featured(at)[1:2]):
-            if gap := at.estimate(model, "auroc_difference", other):
-                verdict = _verdict(
-                    gap, 0, "better than", "worse than", "not clearly different from"
-                )
-                named = (
-                    _described(evidence, other)
-                    if other != facts.regression
-                    else f"the regression {evidence.named(other)}"
-                )
-                yield f"That is {verdict} {named}: the difference is {gap.stated()}."
+        yield from _auroc_differences(evidence, question, at, model)
         level = at.estimate(model, "calibration_intercept")
         if fault := _verdict(level, 0, "understate", "overstate", ""):
             yield f"As they stand, its scores {fault} the probability of prevalent disease."

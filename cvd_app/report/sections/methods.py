@@ -8,11 +8,8 @@ from cvd_app.report.wording import cohorts, models, statistics
 
 
 def _alike(texts: dict[str, str], heading: str) -> list[Paragraph]:
-    """One paragraph for all the names that have the same text."""
-    grouped: dict[str, list[str]] = {}
-    for name, text in texts.items():
-        grouped.setdefault(text, []).append(name)
-    return [Paragraph(text, f"{heading} {names.listed(of)}") for text, of in grouped.items()]
+    shared = names.sharing(texts).items()
+    return [Paragraph(text, f"{heading} {names.listed(of)}") for text, of in shared]
 
 
 def _study(evidence: Evidence, study: StudyRecord) -> list[Paragraph]:
@@ -24,12 +21,11 @@ def _study(evidence: Evidence, study: StudyRecord) -> list[Paragraph]:
         name: " ".join(cohorts.rules(evidence, cohort.facts))
         for name, cohort in study.cohorts.items()
     }
-    targets = (models.question(evidence, name, model) for name, model in study.models.items())
     fits = {name: " ".join(models.fitting(model.index)) for name, model in study.models.items()}
     return [
         *sources,
         *_alike(rules, "Outcomes in"),
-        prose(targets, "Models"),
+        prose(models.questions(evidence, study), "Models"),
         *_alike(fits, "Training of"),
         prose(models.scoring(evidence, study), "Scores"),
     ]

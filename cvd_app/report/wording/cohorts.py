@@ -167,7 +167,8 @@ def rules(evidence: Evidence, cohort: CohortFacts) -> Iterator[str]:
     steps = {step.step for outcome in cohort.outcomes.values() for step in outcome.attrition}
     if excluded := [words for step, words in _EXCLUDED.items() if step in steps]:
         yield f"The exclusions were {names.listed(excluded)}."
-    if cohort.sources.get("measurements"):
+    # UK Biobank's are fields of its participants, and no source of their own.
+    if cohort.sources.get("measurements", cohort.format == "ukb"):
         months = f"{used.measurement_months} months"
         latest, nearest = f"latest in the {months} up to", f"nearest within {months} of"
         chosen = latest if used.measurement == "before" else nearest

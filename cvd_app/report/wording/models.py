@@ -38,16 +38,20 @@ def _predicts(evidence: Evidence, model: ModelRecord) -> str:
     return f"prevalent {title or 'disease'}"
 
 
-def question(evidence: Evidence, name: str, model: ModelRecord) -> str:
-    """One sentence, such as "“x” predicts age from the photograph alone."."""
+def _question(evidence: Evidence, name: str, model: ModelRecord) -> str:
     facts, index = evidence.facts.models.get(name), model.index
     inputs = names.inputs(facts) if facts else ""
-    sizes = ""
+    words = _predicts(evidence, model) + f" from {inputs}" * bool(inputs)
     if "events" in index.counts:
-        sizes = f", and learnt from {cells.stored_count(index.counts['events']).text} events"
-    twin = f", on the rows of “{index.twin_of}”, whose twin it is" * bool(index.twin_of)
-    source = f" from {inputs}" * bool(inputs)
-    return f"“{name}” predicts {_predicts(evidence, model)}{source}{sizes}{twin}."
+        words += f", having learnt from {cells.stored_count(index.counts['events']).text} events"
+    return words + f", on the rows of “{index.twin_of}”, whose twin it is" * bool(index.twin_of)
+
+
+def questions(evidence: Evidence, study: StudyRecord) -> Iterator[str]:
+    """Such as "“x” was trained to predict age from the photograph alone"."""
+    asked = {name: _question(evidence, name, model) for name, model in study.models.items()}
+    for words, models in names.sharing(asked).items():
+        yield f"{_quoted(models)} trained to predict {words}."
 
 
 def _backbone(index: ModelIndex) -> Iterator[str]:
@@ -190,22 +194,29 @@ def given(evidence: Evidence) -> Iterator[str]:
         yield f"Corrected scores assume that training kept {kept} of the controls."
 
 
-def _provenance(evidence: Evidence, name: str, model: ModelRecord) -> Iterator[str]:
+def _doubts(evidence: Evidence, name: str, model: ModelRecord) -> Iterator[str]:
+    """What there is to say about a model's training, in words that follow "it was"."""
     index, facts = model.index, evidence.facts.models[name]
     if index.outcome is None and index.score_kind != "value":
         yield (
-            f"“{name}” was stored by a release that recorded no outcome, so it could not be "
-            "checked that it learnt the outcome that it is evaluated against."
+            "stored by a release that recorded no outcome, so it could not be checked that the "
+            "outcome learnt is the one evaluated here"
         )
     elif model.brought and index.outcome not in (None, *evidence.facts.outcomes):
-        yield f"“{name}” learnt another outcome, “{index.outcome}”."
+        yield f"trained on an outcome of another name, “{index.outcome}”"
     elif model.redefined:
-        yield f"“{name}” learnt “{index.outcome}” under another definition than this study's."
+        yield f"trained on “{index.outcome}” under another definition than this study's"
     if facts.unchecked_overlap:
         yield (
-            f"“{name}” was trained elsewhere, and a model names nobody, so it could not be checked "
-            f"whether it learnt from people of {names.listed(facts.unchecked_overlap, 'or')}. If "
-            "it did, the results are too favourable."
+            "trained elsewhere, and a model names nobody, so it could not be checked whether "
+            f"people of {names.listed(facts.unchecked_overlap, 'or')} took part. If they did, the "
+            "results are too favourable"
+        )
+    if model.refreshed:
+        people = cells.stored_count(index.counts.get("people", 0)).text
+        yield (
+            f"trained on {people} people of an earlier version of {names.listed(model.refreshed)}, "
+            "whose people have changed since"
         )
 
 
@@ -214,16 +225,9 @@ def cautions(evidence: Evidence) -> Iterator[str]:
     if not evidence.study:
         yield "It could not be checked whether the models had been trained on these people."
         return
-    models = {n: m for n, m in evidence.study.models.items() if n in evidence.facts.models}
-    for name, model in models.items():
-        yield from _provenance(evidence, name, model)
-    earlier: dict[tuple[str, ...], list[str]] = {}
-    for name, model in models.items():
-        if model.refreshed:
-            people = cells.stored_count(model.index.counts.get("people", 0)).text
-            earlier.setdefault(model.refreshed, []).append(f"“{name}” ({people} people)")
-    for cohorts, trained in earlier.items():
-        yield (
-            f"{names.listed(trained)} learnt from an earlier version of {names.listed(cohorts)}, "
-            "whose people have changed since."
-        )
+    doubted: dict[str, list[str]] = {}
+    for name, model in evidence.study.models.items():
+        for doubt in _doubts(evidence, name, model) if name in evidence.facts.models else []:
+            doubted.setdefault(doubt, []).append(name)
+    for doubt, models in doubted.items():
+        yield f"{_quoted(models)} {doubt}."
