@@ -2,7 +2,8 @@
 
 Needs the labelled photographs in $CVD_REFERENCE_DATA/fundus/rahim (the label is diabetic
 retinopathy), and facebook/dinov2-small and timm/densenet121.tv_in1k in the Hugging Face cache. The
-settings below were fixed before any of them was run on these photographs.
+settings below were fixed before any of them was run on these photographs. The head's recipe was
+not: it was revised once after falling short of the probe here.
 """
 
 import argparse

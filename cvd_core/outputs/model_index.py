@@ -54,6 +54,8 @@ class Recipe(Record):
     patience: int | None = None
     validation_fraction: float | None = None
     """None if nobody was held out."""
+    refits: bool = False
+    """Whether it was then fitted again to everyone, for the number of epochs that did best."""
     averages_weights: bool = False
     """Whether the weights kept are the mean over an epoch's steps."""
     starts_from_probe: bool = False

@@ -12,7 +12,7 @@ _COUNTS = {
     "controls": "Control rows, after undersampling",
     "events": "Rows with an event by the horizon",
     "competing_deaths": "Rows with a competing death by the horizon",
-    "validation_rows": "Rows held out from descent",
+    "validation_rows": "Rows held out to stop early or to correct the gap",
     "missing_input": "Rows left out for a missing input",
     "unusable_photographs": "Photographs left out as missing, unreadable or ungradable",
     "pretraining_photographs": "Photographs that pretrained the backbone",

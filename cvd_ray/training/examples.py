@@ -1,6 +1,6 @@
 """From a job's rows to arrays, with all that is learnt on the way taken from its training rows."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -34,6 +34,10 @@ class Examples:
     def __len__(self) -> int:
         return len(next(iter(self._arrays().values()), ()))
 
+    def followed_by(self, others: Self) -> Self:
+        pairs = ((name, (own, getattr(others, name))) for name, own in self._arrays().items())
+        return type(self)(**{name: np.concatenate(pair) for name, pair in pairs})
+
     def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(**{name: array[rows] for name, array in self._arrays().items()})
 
@@ -54,6 +58,11 @@ class Dataset:
     validation: Part
     scored: Part
     """A fold's held-out rows, which need no labels."""
+
+    def with_nobody_held_out(self) -> Self:
+        rows = pd.concat([self.training.rows, self.validation.rows])
+        everyone = Part(rows, self.training.examples.followed_by(self.validation.examples))
+        return replace(self, training=everyone, validation=Part(rows[:0], Examples()))
 
 
 def dataset_of(job: Job, everyone: pd.DataFrame) -> Dataset:

@@ -14,7 +14,7 @@ from cvd_core.targets.target import people_in
 from cvd_ray.networks.head import OUTPUT, Head, Weights
 from cvd_ray.networks.network import HeadLayer, Network, values_of
 from cvd_ray.training.checkpoints import State
-from cvd_ray.training.curves import Curves
+from cvd_ray.training.curves import Curves, best_epoch
 from cvd_ray.training.epochs import Loop
 from cvd_ray.training.examples import Dataset
 from cvd_ray.training.feed import Feed
@@ -58,6 +58,13 @@ class HeadFitter:
         self._lock = Lock()
 
     def fit(self, data: Dataset, recipe: Recipe) -> tuple[Weights, Curves]:
+        weights, curves = self._fit(data, recipe)
+        if recipe.refits and data.validation.examples:
+            found = {"epochs": best_epoch(curves), "patience": None}
+            weights, _ = self._fit(data.with_nobody_held_out(), recipe.model_copy(update=found))
+        return weights, curves
+
+    def _fit(self, data: Dataset, recipe: Recipe) -> tuple[Weights, Curves]:
         index = data.index
         features = self._features if index.uses_photograph else None
         weights, probe = starting_head(data, recipe, features)

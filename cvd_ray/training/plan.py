@@ -185,7 +185,8 @@ class Plan:
             count = 2 * int((rows["label"] == 1).sum()) if target.undersamples else len(rows)
             recipe = recipes.head_recipe(settings, count, reads_features=spec.uses_photograph)
         if target.needs_held_out_rows:
-            return recipe.model_copy(update={"validation_fraction": settings.validation_fraction})
+            held_out = {"validation_fraction": settings.validation_fraction, "refits": False}
+            return recipe.model_copy(update=held_out)
         return recipe
 
     def _question(self, spec: ModelSpec, index: ModelIndex) -> list[object]:

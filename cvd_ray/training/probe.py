@@ -37,8 +37,9 @@ def fit_probe(moments: Moments, people: int) -> Probe:
     """Ridge regression of the residuals, which penalises the features alone.
 
     They therefore enter only for what the covariates leave unexplained. The penalty is chosen by
-    generalised cross-validation, counting people rather than their photographs.
+    generalised cross-validation, in which a person's further photographs count for half each.
     """
+    independent = (people + moments.count) / 2
     cov = moments.standardised
     x, z, y = moments.features, moments.covariates, moments.residuals
     on_covariates = np.linalg.solve(cov[z, z] + _COVARIATE_PENALTY * np.eye(len(cov[z])), cov[z])
@@ -46,7 +47,7 @@ def fit_probe(moments: Moments, people: int) -> Probe:
     variances, axes = np.linalg.eigh(left[x, x].astype(np.float32))
     along = axes.T @ left[x, y]
     inverses = 1 / (np.maximum(variances, 0) + _PENALTIES[:, None])
-    freedom = (np.maximum(variances, 0) * inverses).sum(axis=1, keepdims=True) / people
+    freedom = (np.maximum(variances, 0) * inverses).sum(axis=1, keepdims=True) / independent
     errors = np.diag(left[y, y]) - (inverses + _PENALTIES[:, None] * inverses**2) @ along**2
     # Close to interpolation the criterion is erratic, and favours no penalty at all.
     best = np.where(freedom < 0.5, errors / (1 - np.minimum(freedom, 0.5)) ** 2, np.inf).argmin(0)

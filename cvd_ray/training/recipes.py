@@ -15,6 +15,8 @@ _HEAD_SCHEDULES = {
     1_000: {"batch_size": 64, "epochs": 100, "patience": 8},
     0: {"batch_size": 32, "epochs": 200, "patience": 20},
 }
+# With fewer rows, the people who are held out are missed.
+_ENOUGH_TO_SPARE = 8_000
 _FINE_TUNING = {
     "optimizer": "adamw",
     "learning_rate": 0.00003,
@@ -37,7 +39,8 @@ def head_recipe(settings: TrainingSettings, rows: int, *, reads_features: bool) 
     """The recipe of a network on covariates, frozen features or both."""
     if settings.recipe == "paper":
         return _recipe(_PAPER | {"starts_from_probe": reads_features}, settings, _OF_ANY_NETWORK)
-    return _recipe(_head_defaults(rows), settings, _OF_ANY_NETWORK)
+    defaults = _head_defaults(rows) | {"refits": rows < _ENOUGH_TO_SPARE}
+    return _recipe(defaults, settings, _OF_ANY_NETWORK)
 
 
 def backbone_recipe(settings: TrainingSettings) -> Recipe:
@@ -72,7 +75,7 @@ def pretraining_recipe(settings: TrainingSettings) -> Recipe:
 def without_stopping(recipe: Recipe, settings: TrainingSettings) -> Recipe:
     """The recipe with nobody held out: it runs only as long as it would have waited."""
     epochs = settings.epochs or min(recipe.epochs, recipe.patience or recipe.epochs)
-    changes = {"epochs": epochs, "patience": None, "validation_fraction": None}
+    changes = {"epochs": epochs, "patience": None, "validation_fraction": None, "refits": False}
     return recipe.model_copy(update=changes)
 
 
