@@ -231,6 +231,13 @@ def _local_settings(scratch: str) -> dict[str, str]:
         "spark.local.dir": scratch,
         # The plans size their own partitions, so replanning gains nothing.
         "spark.sql.adaptive.enabled": "false",
+        # Each of these saves time in planning, which is most of the work on a small export.
+        "spark.sql.constraintPropagation.enabled": "false",
+        "spark.sql.ui.explainMode": "simple",
+        "spark.sql.maxPlanStringLength": "1024",
+        "spark.sql.codegen.cache.maxEntries": "1000",
+        # Spark cannot tell how much a reading task yields, so only hints choose a broadcast.
+        "spark.sql.autoBroadcastJoinThreshold": "-1",
         "spark.sql.shuffle.partitions": str(usable_cores()),
         "spark.sql.warehouse.dir": scratch,
         "spark.ui.enabled": "false",

@@ -26,7 +26,6 @@ from spark_etl.sources.identifiers import Roster
 from spark_etl.sources.quality import Quality
 from spark_etl.sources.reader import Reader
 from spark_etl.sources.scan import Scan
-from spark_etl.sources.ukb.export_list import export_advice
 from spark_etl.sources.validation import Validation
 
 _PHOTOGRAPHS_TRIED = 200
@@ -51,8 +50,6 @@ def check_cohort(study: Study, name: str, *, find_photographs: bool = False) -> 
     with noting_refusal(problems):
         read_withdrawals(settings)
     with noting_refusal(problems):
-        if settings.format == "ukb":
-            _mention(name, ["\n  ".join(export_advice(study))])
         reader = open_reader(study, name, quick=True)
         listing = list_photographs(study, name, reader, photograph_files(settings))
         if find_photographs:

@@ -2,6 +2,7 @@
 takes the results of its own."""
 
 from collections.abc import Iterator
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 import pyarrow as pa
@@ -32,9 +33,13 @@ def rows_from_records(
     with (
         progress.task(f"Reading the records of {name}"),
         read_records(spark, reader, roster) as (records, quality),
+        ThreadPool(2) as threads,
     ):
-        variables = collect_arrow(variables_at_visits(records, reader, study.definitions))
-        outcomes = collect_arrow(apply_rules(records, reader, study.definitions))
+        # Spark plans a query on one core, which leaves the others to the second query.
+        variables, outcomes = threads.map(
+            lambda query: collect_arrow(query(records, reader, study.definitions)),
+            (variables_at_visits, apply_rules),
+        )
     columns = {field.name: pa.nulls(len(photographs), field.type) for field in COHORT}
     columns |= _outcome_columns(outcomes.combine_chunks(), reader, visit)
     columns |= _variable_columns(variables.sort_by("visit").take(visit), reader, quality)

@@ -2,6 +2,7 @@
 
 They are Spark SQL expressions. `least` skips nulls, and a comparison with null is never true; both
 are relied on throughout. Outcomes are rows, not columns, so the plan is the same for any number.
+Tables with a row for each photographed person or visit are broadcast: the driver holds as much.
 """
 
 from __future__ import annotations
@@ -54,7 +55,7 @@ def is_among(column: str, numbers: Iterable[int]) -> str:
 
 def visits_of(records: Records) -> DataFrame:
     """One row a visit, with its person's details and age."""
-    people = records.people.selectExpr("*", "true AS is_listed")
+    people = records.people.selectExpr("*", "true AS is_listed").hint("broadcast")
     return records.photographs.join(people, "person", "left").selectExpr(
         "*",
         "is_listed IS NOT NULL AS known",
@@ -87,7 +88,9 @@ def _eligibility(records: Records, reader: Reader) -> DataFrame:
     retinal = records.events.where(
         f"definition = {reader.selection.numbers[RETINAL_DISEASE]} AND {IS_DIAGNOSIS}"
     ).selectExpr("person", "tinyint(NULL) AS boundary", "date")
-    dates = visits_of(records).join(records.boundaries.unionByName(retinal), "person", "left")
+    dates = visits_of(records).join(
+        records.boundaries.unionByName(retinal).hint("shuffle_hash"), "person", "left"
+    )
     kept = ["person", "visit", "photo_date", "birth_date"]
     summaries = {
         "first_retinal": "min(if(boundary IS NULL, date, NULL))",
@@ -145,7 +148,11 @@ def _histories(visits: DataFrame, events: DataFrame) -> DataFrame:
 
     # A year of birth alone can put the birth some months late.
     impossible = f"datediff(date, birth_date) / {DAYS_A_YEAR}D NOT BETWEEN -1 AND {OLDEST}"
-    joined = visits.join(events, "person").selectExpr("*", f"if({impossible}, NULL, date) AS day")
+    joined = (
+        visits.hint("shuffle_hash")
+        .join(events, "person")
+        .selectExpr("*", f"if({impossible}, NULL, date) AS day")
+    )
     coded, undated = (Evidence.NEW, Evidence.OLD), "NOT is_cause AND day IS NULL"
     summaries = {
         "diagnosed": first(*coded),

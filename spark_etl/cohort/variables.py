@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MEASUREMENT_MONTHS = 6
 _RANKS = 128
+_DAY = ("visit", "precedence")
 
 
 def variables_at_visits(records: Records, reader: Reader, definitions: Definitions) -> DataFrame:
@@ -22,13 +23,15 @@ def variables_at_visits(records: Records, reader: Reader, definitions: Definitio
     selection = reader.selection
     numbers = {name: selection.numbers[name] for name in selection.variables}
     histories = [numbers[name] for name in selection.histories]
-    candidates = _candidates(records, reader, definitions, histories)
+    # An answer that was withheld is NaN until the end, so that it outranks a no.
+    means = {f"mean_{n}": f"avg(if(variable = {n}, value, NULL))" for n in numbers.values()}
+    days = summarise(_candidates(records, reader, definitions, histories), _DAY, means)
     nearest = {
-        f"nearest_{number}": f"min_by(value, if(variable = {number}, precedence, NULL))"
-        for number in numbers.values()
+        f"nearest_{n}": f"nanvl(min_by(mean_{n}, if(mean_{n} IS NULL, NULL, precedence)), NULL)"
+        for n in numbers.values()
     }
-    undated = {f"undated_{n}": f"bool_or(variable = {n} AND precedence IS NULL)" for n in histories}
-    found = summarise(candidates, ["person", "visit"], nearest | undated)
+    undated = {f"undated_{n}": f"bool_or(mean_{n} = 1 AND precedence IS NULL)" for n in histories}
+    found = summarise(days, ["visit"], nearest | undated)
 
     def value(name: str) -> str:
         number = numbers[name]
@@ -43,14 +46,14 @@ def variables_at_visits(records: Records, reader: Reader, definitions: Definitio
 
     columns = {f"value_{number}": value(name) for name, number in numbers.items()}
     columns["age"] = f"if(age BETWEEN 0 AND {OLDEST}, age, NULL)"
-    visits = visits_of(records).join(found, ["person", "visit"], "left")
+    visits = visits_of(records).join(found.hint("shuffle_hash"), "visit", "left")
     return visits.selectExpr("visit", "photo_date", "sex", "ethnicity", *named(columns))
 
 
 def _candidates(
     records: Records, reader: Reader, definitions: Definitions, histories: list[int]
 ) -> DataFrame:
-    """The values that may stand for a visit, each the mean of a day. The lowest `precedence` does.
+    """The values that may stand for a visit. The mean of those of the lowest `precedence` does.
 
     A history that is recorded with no date has none.
     """
@@ -65,16 +68,14 @@ def _candidates(
             THEN 2 * abs(datediff(date, photo_date)) + if(date > photo_date, 1, 0)
     END"""
     values = records.measurements.unionByName(_recorded(records, reader))
-    rows = values.join(records.photographs.hint("shuffle_hash"), "person").selectExpr(
-        "person",
+    rows = values.join(records.photographs.hint("broadcast"), "person").selectExpr(
         "visit",
         "variable",
-        "value",
+        "coalesce(value, double('NaN')) AS value",
         "date",
         f"({distance}) * {_RANKS} + rank AS precedence",
     )
-    usable = rows.where(f"precedence IS NOT NULL OR ({is_history} AND date IS NULL)")
-    return summarise(usable, ["person", "visit", "variable", "precedence"], {"value": "avg(value)"})
+    return rows.where(f"precedence IS NOT NULL OR ({is_history} AND date IS NULL)")
 
 
 def _recorded(records: Records, reader: Reader) -> DataFrame:

@@ -327,7 +327,8 @@ def test_a_catalog_is_read_in_place_through_spark_connect(spark_connect, tmp_pat
     options = {"keys": 'images = "."\ncensor_date = 2020-06-01', "top": top}
     study = make_study(tmp_path, {}, "omop", path="catalog:cdm", **options)
     assert check_cohort(study, "c") == []
-    rows = build(study).fillna(-1)
+    rows = build(study)
+    rows = rows.fillna(dict.fromkeys(["event", "smoker"], -1))
     assert rows["label"].tolist() == [1, 0, 0, 0]
     assert (rows["event"].tolist(), rows["bypass_event"].tolist()) == ([-1, 1, 0, 0], [0, 0, 1, 0])
     assert rows["first_bypass_date"][2] == date(2016, 6, 1)

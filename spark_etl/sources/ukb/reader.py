@@ -209,7 +209,9 @@ class BiobankReader(Reader):
         if self._sharing_columns:
             frames = {**frames, **{name: frames[name].distinct() for name in _ONE_VALUE}}
         photographs = frames["photographs"].withColumnRenamed("visit_key", "instance")
-        photographs = photographs.join(frames["visits"], ["person", "instance"], "left")
+        photographs = photographs.join(
+            frames["visits"].hint("broadcast"), ["person", "instance"], "left"
+        )
         readings = visits.with_visit_dates(frames["readings"], frames["visits"])
         dated = readings.where("visit_date IS NOT NULL").selectExpr(
             "person", "variable", "value", "rank", "visit_date AS date", "date(NULL) AS until"

@@ -132,5 +132,5 @@ def with_visit_dates(rows: DataFrame, visits: DataFrame) -> DataFrame:
     from pyspark.sql.functions import expr
 
     date = f"coalesce(visit_date, if(instance = 0, DATE '{_BEFORE_RECRUITMENT}', NULL))"
-    joined = rows.join(visits.hint("shuffle_hash"), ["person", "instance"], "left")
+    joined = rows.join(visits.hint("broadcast"), ["person", "instance"], "left")
     return joined.withColumn("visit_date", expr(date))
