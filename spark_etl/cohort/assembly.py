@@ -74,13 +74,13 @@ def assemble_listed(study: Study, name: str, reader: Reader | None, listing: Lis
 def extra_columns(study: Study, name: str, reader: Reader | None, listing: Listing) -> Columns:
     """The user's own columns. A filter on a column that the cohort will lack is refused here."""
     settings, usual = study.cohorts[name], listing.photographs.column_names
-    # These came into cvd after users had columns of their own by such names.
-    yielding = {*BUILT_IN_VARIABLES, "instance"} - set(COHORT.names)
+    # The user's own column goes before one that cvd derives, or finds in the records unasked.
+    yielding = {name for name, each in BUILT_IN_VARIABLES.items() if each.derive}
     if reader:
         of_outcomes = [each.name for name in study.outcomes for each in OutcomeColumns(name).fields]
         usual = [*usual, *COHORT.names, *LATENT_LABELS.values(), *of_outcomes]
         usual += [*variables_of(study.variables), *study.input_definitions]
-        yielding |= set(study.variables)
+        yielding = {*BUILT_IN_VARIABLES, *study.variables, "instance"} - set(COHORT.names)
     extras = read_extras(listing.photographs, settings, set(usual) - yielding)
     for condition in settings.filters:
         tested_column(condition, [*usual, *extras])

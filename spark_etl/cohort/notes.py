@@ -29,6 +29,11 @@ def of_rows(facts: CohortFacts, reader: Reader | None) -> list[str]:
             notes.append(f"There is no follow-up{which}. {why}")
     if reader and facts.primary.controls_not_followed:
         notes.append("Controls whose records have no known end are not followed up.")
+    if facts.unknown_race_ids:
+        notes.append(
+            f"{facts.unknown_race_ids:,} people have a race_concept_id that cvd does not know, "
+            "and no ethnicity. Add concept_ancestor, or set race_concepts."
+        )
     return notes
 
 
@@ -80,11 +85,6 @@ def _variables(reader: Reader, quality: Quality) -> Iterator[str]:
         yield f"Without definitions.{name}.concepts, {name} is unknown."
     for name in sorted(quality.broken_variables - reader.selection.needed):
         yield f"{name} is left out, since too many of its cells are unusable. No model needs it."
-    if quality.counts(Seen.UNKNOWN_RACE).total():
-        yield (
-            f"{quality.counts(Seen.UNKNOWN_RACE).total():,} people have a race_concept_id that cvd "
-            "does not know, and no ethnicity. Add concept_ancestor, or set race_concepts."
-        )
 
 
 def _cameras(listing: Listing) -> Iterator[str]:

@@ -102,6 +102,12 @@ def test_faulty_extra_columns_are_refused(tmp_path, extra, message):
     assert message in refusal(manifest(tmp_path, files={"x.csv": extra}, keys=keys))
 
 
+def test_an_extra_column_never_replaces_one_of_the_manifest(tmp_path):
+    text, extra = "person_id,image,bmi\n8,a.png,30", {"x.csv": "person_id,bmi\n8,25"}
+    study = manifest(tmp_path, text, files=extra, keys='extras.file = "records/x.csv"')
+    assert "a column of this name already" in refusal(study)
+
+
 def test_a_row_of_units_leaves_an_extra_column_numeric(tmp_path):
     extra = {"x.csv": "person_id,bmi\n,kg/m2\n007,21.5\n8,30"}
     rows = build(manifest(tmp_path, files=extra, keys='extras.file = "records/x.csv"'))

@@ -87,6 +87,8 @@ class BiobankReader(Reader):
             each.vocabulary == "opcs4" and each.is_main == self.selection.primary_only
             for each in self.histories.summaries
         )
+        readings = self.selection.readings.values()
+        measured = (field for each in readings for field in fields.fields_of(each))
         return {
             "diagnoses": True,
             "procedures": self.has("procedures") or summarised,
@@ -96,6 +98,7 @@ class BiobankReader(Reader):
             "self_report": not self.fields.isdisjoint((fields.VASCULAR, fields.ILLNESS)),
             "first_occurrences": not self.fields.isdisjoint(FIRST_OCCURRENCES),
             "loss_to_follow_up": fields.LOST in self.fields,
+            "measurements": any(field.number in self.fields for field in measured),
         }
 
     def _problems(self) -> Iterator[str]:
