@@ -1,10 +1,12 @@
 """What cvd is measured against: the networks in PyTorch, and the CPU's own limit.
 
 The recipes are those of PyTorch's tuning guide: `channels_last`, `inference_mode`, a DataLoader
-with worker processes, and autocast for bfloat16. Nothing here imports TensorFlow.
+with worker processes, autocast for bfloat16, and an allocator that keeps its memory. Nothing here
+imports TensorFlow.
 """
 
 import argparse
+import ctypes
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -118,6 +120,14 @@ class Photographs(torch.utils.data.Dataset):
         return (torch.from_numpy(np.array(crop)).permute(2, 0, 1) / 255 - _MEAN) / _SD
 
 
+def _keep_freed_memory() -> None:
+    """By default glibc hands large tensors back to the system, and each step faults them in."""
+    trim_threshold, mmap_max = -1, -4
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(mmap_max, 0)
+    mallopt(trim_threshold, -1)
+
+
 def _autocast(precision: str) -> torch.autocast:
     return torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16")
 
@@ -126,6 +136,7 @@ def scorer(
     name: str, size: int, precision: str = "float32", batch: int = 4, passes: int = 100
 ) -> Callable[[Sequence[str]], np.ndarray]:
     """A function from files to their mean MC dropout scores, with the backbone run once each."""
+    _keep_freed_memory()
     network = Network(name, size).eval()
     network.sampled.train()
 
@@ -142,6 +153,7 @@ def training_step(
     name: str, size: int, precision: str = "float32", batch: int = 4
 ) -> Callable[[], float]:
     """A function that takes one step on a batch held in memory, and returns its loss."""
+    _keep_freed_memory()
     network = Network(name, size).train()
     kind = torch.optim.AdamW if name == "dinov2-small" else torch.optim.SGD
     optimizer = kind(network.parameters(), 1e-4, fused=True)
