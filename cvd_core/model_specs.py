@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from cvd_core.clinical.equations import EQUATIONS
 from cvd_core.models import (
     BUILT_IN_MODELS,
     INCIDENT,
@@ -35,7 +36,7 @@ def _as_published(name: str) -> str:
 
 
 def _spec(name: str, settings: ModelSettings, outcomes: list[str]) -> ModelSpec:
-    outcome = settings.outcome or outcomes[0]
+    outcome = settings.outcome or _usual_outcome(name, outcomes)
     if outcome not in outcomes:
         raise ValueError(f"Its outcome '{outcome}' is not in outcomes. Add it there.")
     keys = settings.model_dump(include={*settings.training_keys, "column"}, exclude_none=True)
@@ -51,6 +52,12 @@ def _spec(name: str, settings: ModelSettings, outcomes: list[str]) -> ModelSpec:
         suited = _TARGET_OF_METHOD[spec.method]
         raise ValueError(f'method = "{spec.method}" needs target = "{suited}".')
     return replace(spec, outcome=outcome, baseline=settings.baseline or spec.baseline)
+
+
+def _usual_outcome(name: str, outcomes: list[str]) -> str:
+    """The primary outcome, unless the model is an equation whose own endpoint is in the study."""
+    endpoint = EQUATIONS[name].outcome if name in EQUATIONS else None
+    return endpoint if endpoint and endpoint in outcomes else outcomes[0]
 
 
 def _starting_point(name: str, settings: ModelSettings) -> ModelSpec:
@@ -101,6 +108,13 @@ def _check_parts(spec: ModelSpec, specs: Mapping[str, ModelSpec]) -> None:
             raise ValueError(f"models.{spec.name}: {member.name} has another target or outcome.")
     if spec.baseline == spec.name:
         raise ValueError(f"models.{spec.name}: it cannot be its own baseline.")
+    baseline = specs.get(spec.baseline or "")
+    # A baseline that learnt another disease is weaker, and would flatter the model.
+    if baseline and baseline.is_trained and baseline.outcome != spec.outcome:
+        raise ValueError(
+            f"models.{spec.name}: its baseline {baseline.name} learns {baseline.outcome}, not "
+            f"{spec.outcome}. Define a baseline for each outcome."
+        )
 
 
 def _question(spec: ModelSpec) -> tuple[object, ...]:

@@ -123,3 +123,18 @@ def test_only_records_need_an_outcomes_codes():
     assert study('outcomes = ["retinopathy"]').primary_outcome == "retinopathy"
     with pytest.raises(ValidationError, match=r"has no \[definitions.retinopathy"):
         study('outcomes = ["retinopathy"]', "tables")
+
+
+def test_a_baseline_must_learn_the_same_outcome():
+    text = """
+        outcomes = ["cvd", "stroke"]
+        models.image = { outcome = "stroke", baseline = "logistic" }
+        models.multimodal = { baseline = "logistic" }
+    """
+    with pytest.raises(ValidationError, match="logistic learns stroke, not cvd"):
+        study(text)
+
+
+def test_an_equation_is_judged_on_its_own_endpoint_if_the_study_has_it():
+    text = 'outcomes = ["cvd", "heart_failure"]\nmodels = ["pce", "prevent_heart_failure"]'
+    assert [spec.outcome for spec in study(text).model_specs.values()] == ["cvd", "heart_failure"]
