@@ -82,7 +82,7 @@ class _Titles:
             variable and variable.kind == "binary"
         )
         if number is None:
-            text = _SEXES.get(given["text"], given["text"]) if name == "sex" else given["text"]
+            text = str(_SEXES.get(given["text"]) if name == "sex" else given["text"])
         elif is_binary and number in _ANSWERS:
             text = _ANSWERS[number]
         else:

@@ -39,6 +39,7 @@ def map_in_order(
         resources.require_free("CPU", "this stage")
         dataset = map_on_cpus(work, listed, workers)
         del listed  # Ray has its own copy
+        pa.default_memory_pool().release_unused()
         dataset.context.execution_options.preserve_order = True
         yield from results(dataset)
 

@@ -38,7 +38,7 @@ def explain_study(study: Study) -> None:
     if tables.is_current(layout.explanations, expected) and storage.exists(layout.importance):
         progress.say("The explanations are up to date.")
         return
-    facts, subjects = ExplanationFacts(), []
+    facts, subjects = ExplanationFacts(), list[Subject]()
     pins = precision.read_pins(layout.root) if study.scoring.precision != "float32" else {}
     for name, folder in _models_to_explain(study).items():
         model = precision.as_pinned(open_model(name, folder, study.scoring.passes), pins)

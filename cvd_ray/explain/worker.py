@@ -92,7 +92,7 @@ def _describe_inputs(model: Model, inputs: pa.Table) -> list[Row]:
     for covariate in model.index.covariates:
         given = inputs[covariate.name][0].as_py()
         imputed = bool(pd.isna(given))
-        value = covariate.fill if imputed else given
+        value: Any = covariate.fill if imputed else given
         kind = {"text": _as_text(value)} if covariate.categories else {"number": float(value)}
         described.append({"name": covariate.name, "imputed": imputed} | kind)
     return described

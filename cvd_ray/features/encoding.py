@@ -55,6 +55,7 @@ def encode_photographs(
     if not any_read and len(files):
         raise _nothing_readable(faults)
     found |= {encoder.name: locate(store, encoder, files) for encoder in wanted}
+    pa.default_memory_pool().release_unused()  # matching millions of keys leaves much behind
     return Encoded.of(store, files["image_id"], pa.array(faults, pa.string()), found)
 
 

@@ -61,7 +61,7 @@ class Encoded:
         rows = rows.combine_chunks()
         order = pc.sort_indices(self.places["image_id"])
         for start in range(0, len(rows), size):
-            yield _without_dictionaries(rows.take(order[start : start + size]))
+            yield _with_own_dictionaries(rows.take(order[start : start + size]))
 
     def read(self, encoder: Encoder) -> tuple[pa.Table, np.ndarray]:
         """Return each photograph's grading, and the features [n, width] of those that are `ok`."""
@@ -117,13 +117,15 @@ class Encoded:
         return rows.set_column(1, "reason", pc.coalesce(faults, rows["reason"]))
 
 
-def _without_dictionaries(rows: pa.Table) -> pa.Table:
+def _with_own_dictionaries(piece: pa.Table) -> pa.Table:
     """A piece of a dictionary column would carry the whole dictionary to its worker."""
-    plain = [
-        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
-        for field in rows.schema
+    columns = [
+        column.cast(column.type.value_type).dictionary_encode()
+        if pa.types.is_dictionary(column.type)
+        else column
+        for column in piece.columns
     ]
-    return rows.cast(pa.schema(plain))
+    return pa.table(columns, piece.column_names)
 
 
 def _gone(store: str) -> StorageError:

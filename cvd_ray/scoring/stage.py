@@ -72,7 +72,8 @@ def _untrained_models(study: Study, trained: Sequence[Model]) -> Iterator[Scorer
         if spec.column:
             yield ReadyMadeRisk(name, spec.column)
         elif spec.members and all(kinds.get(m) == spec.score_kind for m in spec.members):
-            yield Ensemble(name, *spec.members[:2])
+            regression, network = spec.members
+            yield Ensemble(name, regression, network)
         elif spec.method == "equation" and (region or not EQUATIONS[name].regions):
             yield RiskEquation(name, region if EQUATIONS[name].regions else None)
         elif spec.method == "equation" and study.names_models:
@@ -86,6 +87,7 @@ def _score_cohort(
     wanted = set(ALWAYS_READ).union(*(scorer.columns for scorer in scorers))
     with tables.open_published(study.layout.cohort(cohort)) as parquet:
         rows = parquet.read([name for name in parquet.schema_arrow.names if name in wanted])
+    rows = rows.combine_chunks()  # or each later step would make a copy of its own
     equations = [scorer for scorer in untrained if isinstance(scorer, RiskEquation)]
     unfit = [e for e in equations if not (study.names_models or e.fits_any(rows))]
     kept = [scorer for scorer in untrained if scorer not in unfit]
