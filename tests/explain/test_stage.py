@@ -213,7 +213,7 @@ def test_the_page_says_what_each_kind_of_score_is(study):
     assert any(words in risk for words in ("competing event at 4.2 years", "censored at 4.2 years"))
     assert all(words in age for words in ("predicted age", "true value", "gap", "saliency map"))
     assert "Shapley" not in age
-    assert not any(words in risk + age for words in ("confident", "a control", "CVD"))
+    assert not any(words in risk + age for words in ("confident", "a control", "a case"))
 
 
 def test_with_nothing_to_explain_the_page_says_so(copied):
