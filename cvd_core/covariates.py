@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict
 
+from cvd_core.inputs.delimited import header_key
 from cvd_core.targets.target import FEWEST_PEOPLE, coarsened, people_in
 
 Rows: TypeAlias = pd.DataFrame | pa.Table
@@ -141,7 +142,16 @@ def _category_codes(column: pd.Series, categories: tuple[str, ...]) -> np.ndarra
     return np.append(pd.Index(categories).get_indexer(pd.Index(names, dtype=object)), -1)[codes]
 
 
+def matching_column(name: str, columns: Sequence[str]) -> str | None:
+    """The column of this name, in whatever letter case and spacing a table has it."""
+    if name in columns:
+        return name
+    return next((column for column in columns if header_key(column) == header_key(name)), None)
+
+
 def _column(rows: Rows, name: str) -> pd.Series | None:
-    if isinstance(rows, pa.Table):
-        return rows[name].to_pandas() if name in rows.column_names else None
-    return rows.get(name)
+    is_arrow = isinstance(rows, pa.Table)
+    found = matching_column(name, rows.column_names if is_arrow else list(rows.columns))
+    if found is None:
+        return None
+    return rows[found].to_pandas() if is_arrow else rows[found]

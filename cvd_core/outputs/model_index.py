@@ -61,7 +61,7 @@ class Recipe(Record):
     starts_from_probe: bool = False
     """Whether the head started along a ridge regression on all its inputs."""
     rescales_outputs: bool = False
-    """Whether the output layer was stretched afterwards, to undo dropout's pull towards the mean."""
+    """Whether the output layer was then stretched, to undo dropout's pull towards the mean."""
     augment: bool = False
     unfrozen_blocks: int | None = None
     keeps_batch_statistics: bool = False
@@ -105,6 +105,8 @@ class ModelIndex(Record):
     regression: Regression = Regression()
     seed: int = 0
     trained_on: tuple[TrainingProvenance, ...] = ()
+    external_cohorts: tuple[str, ...] | None = None
+    """The study's other cohorts when the model was trained; None if that was not recorded."""
     twin_of: str | None = None
     """The model on whose rows this one was trained."""
     kept_from_pretraining: tuple[str, ...] = ()

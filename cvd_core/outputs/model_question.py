@@ -3,10 +3,16 @@
 import json
 from typing import Any
 
+from cvd_core import storage
+from cvd_core.inputs.delimited import header_key
+from cvd_core.inputs.outcomes import outcome_columns
 from cvd_core.models import ModelSpec
 from cvd_core.outputs.model_index import ModelIndex
+from cvd_core.outputs.training_provenance import describe_cohort
 from cvd_core.study import Study
 from cvd_core.targets import target_of
+
+_DEVELOPMENT_ROWS = "the development rows (columns, event_codes or filters)"
 
 
 def definitions_of(spec: ModelSpec, study: Study) -> dict[str, Any]:
@@ -19,7 +25,27 @@ def definitions_of(spec: ModelSpec, study: Study) -> dict[str, Any]:
         follow_up = target.score_kind == "risk"
         records[spec.outcome] = study.definitions.record(spec.outcome, follow_up=follow_up)
     declared = {n: v.model_dump(mode="json") for n, v in study.variables.items() if n in columns}
+    readings = {json.dumps(_reading(spec, study, name)) for name in study.development_cohorts}
+    if chosen := sorted(readings - {"{}"}):
+        records[_DEVELOPMENT_ROWS] = {"cohorts": list(map(json.loads, chosen))}
     return json.loads(json.dumps(declared | records))
+
+
+def _reading(spec: ModelSpec, study: Study, cohort: str) -> dict[str, Any]:
+    """The keys of a development cohort that decide what the model's columns and rows are."""
+    settings, target = study.cohorts[cohort], target_of(spec.target)
+    read = [*spec.covariates, *target.columns]
+    prefixes = [f"{spec.outcome}_", *[""] * (spec.outcome == study.primary_outcome)]
+    for prefix in prefixes if target.depends_on_outcome else ():
+        read += outcome_columns(prefix) if target.score_kind == "risk" else [f"{prefix}label"]
+    keys = set(map(header_key, read))
+    mapped = {header_key(ours): header_key(theirs) for ours, theirs in settings.columns.items()}
+    reading = {
+        "columns": {ours: mapped[ours] for ours in sorted(keys & mapped.keys())},
+        "event_codes": target.score_kind == "risk" and settings.event_codes,
+        "filters": [one.model_dump(mode="json", exclude_defaults=True) for one in settings.filters],
+    }
+    return {key: value for key, value in reading.items() if value}
 
 
 def changed_question(index: ModelIndex, study: Study, name: str | None = None) -> str | None:
@@ -45,4 +71,22 @@ def changed_question(index: ModelIndex, study: Study, name: str | None = None) -
     for defined in sorted(index.definitions.keys() | definitions):
         if index.format_version > 1 and index.definitions.get(defined) != definitions.get(defined):
             return f"the definition of {defined} changed"
-    return None
+    return _possible_overlap(index, study)
+
+
+def _possible_overlap(index: ModelIndex, study: Study) -> str | None:
+    """A model names nobody, so it cannot tell whether its people were moved to a new cohort."""
+    if index.external_cohorts is None:
+        return None
+    new = sorted(study.cohorts.keys() - {*study.development_cohorts, *index.external_cohorts})
+    built = [
+        name for name in study.development_cohorts if storage.exists(study.layout.cohort(name))
+    ]
+    if not (new and built):
+        return None
+    then = [seen.cohort for seen in index.trained_on]
+    own = [cohort for cohort in then if cohort.cohort in study.cohorts] or then
+    now = {describe_cohort(study, name).everyone for name in built}
+    if all(cohort.everyone in now for cohort in own):
+        return None
+    return f"its development people have changed, and some may be in the new cohort {new[0]}"

@@ -171,6 +171,9 @@ class Plan:
                 "recipe": self._recipe(spec, target, rows) if spec.method == "network" else None,
                 "seed": self.study.seed,
                 "trained_on": self.provenance(spec.trained_on),
+                "external_cohorts": sorted(
+                    {*self.study.cohorts} - {*self.study.development_cohorts}
+                ),
                 "twin_of": spec.twin_of,
                 "synthetic": self.study.synthetic,
             }
@@ -192,6 +195,7 @@ class Plan:
     def _question(self, spec: ModelSpec, index: ModelIndex) -> list[object]:
         """All but the rows that decides a fit."""
         unnamed = {"name", "trained_on", "packages", "twin_of", "init", "kept_from_pretraining"}
+        unnamed.add("external_cohorts")
         question = [index.model_dump(mode="json", exclude=unnamed), spec.inputs, spec.impute]
         if spec.uses_photograph:
             is_mixed = self.settings.mixed_precision and not index.frozen

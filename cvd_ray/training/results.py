@@ -62,7 +62,8 @@ def is_finished(job: Job) -> bool:
     if job.fold:
         return storage.exists(job.destination)
     published = model_folder.find_index(job.destination)
-    return published is not None and published.fingerprint == job.index.fingerprint
+    same = ("fingerprint", "external_cohorts", "twin_of")
+    return all(published and getattr(published, key) == getattr(job.index, key) for key in same)
 
 
 def publish_model(

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvd_core import storage, tables
+from cvd_core.covariates import matching_column
 from cvd_core.inputs.manifests import read_manifest
 from cvd_core.inputs.withdrawals import has_withdrawn, loosely, read_withdrawals
 from cvd_core.outputs.feature_store import PRETRAINING
@@ -78,7 +79,11 @@ def pretraining_rows(study: Study, development: pd.DataFrame) -> Pretraining:
     """The manifest's photographs without held-out or withdrawn people, or else development's."""
     settings = study.training
     if settings.pretraining_manifest is None:
-        return Pretraining(development[development["split"] == DEVELOPMENT].dropna(subset=FILE))
+        # A filter may set people aside for another cohort, and another exclusion may hide it.
+        is_filtered = development[COHORT].map(lambda name: bool(study.cohorts[name].filters))
+        is_aside = is_filtered & (development["exclusion"].fillna("") != "")
+        own = development[(development["split"] == DEVELOPMENT) & ~is_aside]
+        return Pretraining(own.dropna(subset=FILE))
     listed = read_manifest(settings.pretraining_manifest, settings.pretraining_images)
     withdrawals = pa.concat_arrays(list(map(read_withdrawals, study.cohorts.values())))
     evaluated = pa.array(held_out_rows(study)["person_id"].dropna().tolist(), pa.string())
@@ -96,8 +101,9 @@ def pretraining_rows(study: Study, development: pd.DataFrame) -> Pretraining:
 
 def _read(study: Study, cohort: str, columns: list[str]) -> pd.DataFrame:
     with tables.open_published(study.layout.cohort(cohort)) as parquet:
-        present = set(parquet.schema_arrow.names)
-        return parquet.read([name for name in columns if name in present]).to_pandas()
+        stored = {name: matching_column(name, parquet.schema_arrow.names) for name in columns}
+        table = parquet.read(list(set(filter(None, stored.values()))))
+    return pa.table({name: table[own] for name, own in stored.items() if own}).to_pandas()
 
 
 def _with_files(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The training stage: decide which models need training, prepare their inputs, and train them."""
 
 import math
+from dataclasses import replace
 
 from cvd_core import progress, storage
 from cvd_core.cores import usable_cores
@@ -9,6 +10,7 @@ from cvd_core.outputs import feature_store, model_folder
 from cvd_core.outputs.freshness import MODEL_INDEX
 from cvd_core.outputs.model_index import ModelIndex
 from cvd_core.outputs.model_question import changed_question
+from cvd_core.outputs.provenance import fingerprint
 from cvd_core.study import Study
 from cvd_ray import resources
 from cvd_ray.features.store import forget_backbones
@@ -59,7 +61,8 @@ def _due(plan: Plan, retrain: bool) -> tuple[list[ModelPlan], list[str]]:
     for model in plan.models:
         name = model.spec.name
         index = stored[name] = model_folder.find_index(study.layout.model(name))
-        if index and index.fingerprint == model.index.fingerprint:
+        is_same = index and index.fingerprint == model.index.fingerprint
+        if index and is_same and not changed_question(index, study, name):
             current.append(name)
         elif index and not retrain:
             _refuse_unusable(plan, name, index)
@@ -78,7 +81,16 @@ def _due(plan: Plan, retrain: bool) -> tuple[list[ModelPlan], list[str]]:
             f"Models outdated by new data, settings or a new release, and still in use: "
             f"{', '.join(outdated)}. `cvd train` retrains them."
         )
-    return [model for model in due if not model.obstacle], outdated
+    return [_beside(model, outdated) for model in due if not model.obstacle], outdated
+
+
+def _beside(model: ModelPlan, outdated: list[str]) -> ModelPlan:
+    """A twin of a model that stays outdated does not learn from the rows that the model did."""
+    if model.spec.twin_of not in outdated:
+        return model
+    # Another fingerprint has it retrained along with that model.
+    changes = {"twin_of": None, "fingerprint": fingerprint([model.index.fingerprint, "alone"])}
+    return replace(model, index=model.index.model_copy(update=changes))
 
 
 def _refuse_unusable(plan: Plan, name: str, index: ModelIndex) -> None:

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from cvd_core import tables
-from cvd_core.covariates import learn_covariate
+from cvd_core.covariates import encode, learn_covariate
 from cvd_core.errors import InputError
 from cvd_core.outputs import freshness, model_folder
 from cvd_core.settings.training import TrainingSettings
@@ -171,6 +171,9 @@ RISK = {"inputs": ["age", "sex"], "target": "incident"}
         ({"inputs": ["age"]}, {}, "its inputs changed"),
         ({"method": "cox"}, {}, "its method changed"),
         ({"impute": True}, {}, "its impute changed"),
+        ({}, {"cohort": {"columns": {"event": "stroke"}}}, "the development rows"),
+        ({}, {"cohort": {"event_codes": [1, 2]}}, "the development rows"),
+        ({}, {"cohort": {"filters": [{"column": "age", "min": 50}]}}, "the development rows"),
         ({}, {"outcomes": ["death", "cvd"]}, "its outcome changed"),
     ],
 )
@@ -191,6 +194,43 @@ def test_a_refresh_or_another_order_of_inputs_is_the_same_question(tmp_path, tra
     stage.train_models(study, retrain=False)
     assert not trained
     assert "still in use: risk" in capsys.readouterr().err
+
+
+def test_people_moved_to_a_new_external_cohort_stop_a_run(tmp_path, trained):
+    def with_external(rows):
+        study = write_study(tmp_path, rows, models={"risk": RISK})
+        external = study.cohorts["clinic"].model_copy(update={"role": "external"})
+        return study.model_copy(update={"cohorts": study.cohorts | {"moved": external}})
+
+    pretend_trained(write_study(tmp_path, rows := followed(300), models={"risk": RISK}))
+    stage.train_models(with_external(rows), retrain=False)
+    with pytest.raises(InputError, match=r"new cohort moved.*`cvd train`"):
+        stage.train_models(with_external(rows[:200]), retrain=False)
+    stage.train_models(with_external(rows[:200]), retrain=True)
+    assert trained == ["risk"]
+
+
+def test_an_input_is_found_in_any_letter_case(tmp_path):
+    rows = followed(300).assign(Waist=lambda rows: rows["sbp_mmhg"])
+    plan = Plan(write_study(tmp_path, rows, models={"risk": RISK | {"inputs": ["waist"]}}))
+    assert plan.models[0].obstacle is None
+    assert encode([learn_covariate("waist", plan.rows, impute=False)], rows).complete.all()
+
+
+def test_people_whom_a_filter_sets_aside_do_not_pretrain(tmp_path, rows):
+    rows = rows.assign(split="development", exclusion=["filter_age", "under_18", *[None] * 58])
+    keys = {
+        "cohort": {"filters": [{"column": "age", "min": 50}]},
+        "training": {"init": "autoencoder"},
+    }
+    assert len(Plan(write_study(tmp_path, rows, **keys)).pretraining.rows) == 58
+
+
+def test_a_twin_beside_an_outdated_model_does_not_claim_its_rows(tmp_path, rows):
+    study = write_study(tmp_path, rows, models=["multimodal"])
+    shutil.copytree(VERSION_1, study.layout.model("multimodal"))
+    (twin,), _ = stage._due(Plan(study), retrain=False)
+    assert (twin.spec.twin_of, twin.index.twin_of) == ("multimodal", None)
 
 
 def test_a_model_of_format_version_1_stays_in_use(tmp_path, rows, trained):
