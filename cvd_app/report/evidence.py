@@ -57,15 +57,18 @@ class Evidence:
     def _evaluations(self) -> dict[str, list[Evaluation]]:
         found: dict[str, list[Evaluation]] = {}
         order = [*names.SPLITS, *(sample.split for sample in self.facts.samples)]
-        for sample in sorted(self.facts.samples, key=lambda sample: order.index(sample.split)):
-            key = (sample.cohort, sample.split, sample.outcome)
+        samples = {(each.cohort, each.split, each.outcome): each for each in self.facts.samples}
+        # The eyes are compared in every split, though only a numeric target gives it a sample.
+        for (cohort, split, _), sample in list(samples.items()):
+            samples.setdefault((cohort, split, NO_OUTCOME), sample)
+        for key, sample in sorted(samples.items(), key=lambda each: order.index(each[1].split)):
             tables = {
                 name: table[(table[["cohort", "split", "outcome"]] == key).all(axis=1)]
                 for name, table in self.tables.items()
             }
             unit = _UNITS[self.facts.units[sample.cohort].unit] if self.study else "rows"
             at = Evaluation(*key, tables, self.disclosure, unit, sample.clustered)
-            found.setdefault(sample.outcome, []).append(at)
+            found.setdefault(at.outcome, []).append(at)
         return found
 
     def evaluations(self, outcome: str) -> list[Evaluation]:

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -11,10 +12,12 @@ from cvd_app.report.build import write_study_report
 from cvd_app.report.disclosure.tables import Disclosure
 from cvd_app.report.evidence import gather
 from cvd_app.report.sections.departures import ALWAYS, IN_THE_RULES
-from cvd_app.report.wording.models import cautions
+from cvd_app.report.wording import statistics
+from cvd_app.report.wording.models import cautions, fitting
 from cvd_core import tables
 from cvd_core.study import load_study
 from tests.report.people import simulate_people
+from tests.training.made_up import made_up_index
 
 # The first columns of each of release 0.2.0's files, leaving out limits and notes.
 RELEASED = {
@@ -65,6 +68,15 @@ def stored(report, model, statistic, term="", split="external", subset="all"):
 def copied(report, folder):
     shutil.copytree(report.out.parent, folder / "copy")
     return load_study(folder / "copy/study.toml")
+
+
+def without_one_person(report, cohort, folder):
+    study = copied(report, folder)
+    location = study.layout.cohort(cohort)
+    tables.publish_table(
+        location, tables.read_table(location)[2:], tables.read_provenance(location)
+    )
+    return study
 
 
 @pytest.mark.parametrize("name", RELEASED)
@@ -220,6 +232,12 @@ def test_picture_quality_stands_beside_the_main_estimate(paper):
     assert row["Sharper photographs"] == round(sharp, 3)
 
 
+def test_the_eyes_agreement_is_shown_without_a_numeric_target(report):
+    built = report("image only")
+    agreement = stored(built, "image", "eye_agreement", split="internal").estimate
+    assert built.table("eye-agreement")["Intraclass correlation"].item() == round(agreement, 2)
+
+
 def test_the_appendix_lists_every_definitions_codes(incident):
     codes = incident.table("codes").set_index(["Part", "Vocabulary"])["Codes"]
     assert codes["Heart failure (heart_failure)", "ICD-10"] == "I11.0, I13.0, I13.2, I50"
@@ -241,13 +259,38 @@ def test_a_model_that_recorded_no_outcome_says_so(report, paper):
 
 def test_after_a_refresh_it_says_what_a_model_was_trained_on(report, tmp_path):
     built = report("image only")
-    study = copied(built, tmp_path)
-    location = study.layout.cohort("clinic")
-    tables.publish_table(
-        location, tables.read_table(location)[2:], tables.read_provenance(location)
-    )
+    study = without_one_person(built, "clinic", tmp_path)
     (caution,) = cautions(gather(built.results, study, Disclosure(exact=False)))
     assert caution.startswith("“image” was trained on 600 people of an earlier version of clinic")
+
+
+def test_methods_does_not_vouch_for_an_overlap_that_could_not_be_checked(paper):
+    evidence = gather(paper.results, paper.study, Disclosure(exact=False))
+    assert "left out of its evaluation" in " ".join(statistics.sample(evidence))
+    unchecked = evidence.facts.models["clinical"].model_copy(
+        update={"unchecked_overlap": ("biobank",)}
+    )
+    facts = evidence.facts.model_copy(
+        update={"models": evidence.facts.models | {"clinical": unchecked}}
+    )
+    doubtful = replace(evidence, facts=facts)
+    assert "left out of its evaluation" not in " ".join(statistics.sample(doubtful))
+    (caution,) = cautions(doubtful)
+    assert caution.startswith("“clinical” was trained in an earlier run")
+
+
+def test_after_a_refresh_the_folds_are_said_to_date_from_training(report, tmp_path):
+    built = report("several outcomes")
+    assert "folds date from" not in built.text("methods")
+    study = without_one_person(built, "hospital", tmp_path)
+    evidence = gather(built.results, study, Disclosure(exact=False))
+    assert "folds date from" in " ".join(statistics.sample(evidence))
+
+
+def test_a_model_without_competing_deaths_is_given_no_reason_for_that():
+    index = made_up_index("m", ["age"], "incident", "cox")
+    index = index.model_copy(update={"target": index.target.model_copy(update={"causes": 1})})
+    assert list(fitting(index)) == ["A Cox model was fitted for the outcome alone."]
 
 
 def test_the_exact_report_is_marked_in_every_file_and_the_other_in_none(incident):

@@ -100,7 +100,10 @@ def test_the_unlike_studies_use_every_method_and_each_is_spared_by_one(report):
 @pytest.mark.parametrize(
     ("name", "absent"),
     [
-        ("image only", "Cox|[Hh]azard|follow-up was|risk factor|DeLong tests|Female|Withdrew"),
+        (
+            "image only",
+            "Cox|[Hh]azard|follow-up was|risk factor|DeLong tests|covariates|Female|Withdrew",
+        ),
         ("risk factors only", "fundus|dropout|[Cc]onfident|[Uu]ngradable|sharp"),
         ("follow-up only", "AUROC|[Cc]ases|does not vary|<8 rows|risk factors"),
         ("labels only", "Cox|[Hh]azard|Kaplan|Follow-up"),

@@ -168,7 +168,7 @@ def _with_covariates(evidence: Evidence, question: Question) -> Table:
             ratios = {
                 t: at.estimate(model, "logistic_or", t) for t in at.terms(model, "logistic_or")
             }
-            if any(ratios.values()):
+            if len(ratios) > 1 and any(ratios.values()):
                 rows += [
                     Row([model, names.heading(term), ratio.cell(), ratio.p_cell()], at.group)
                     for term, ratio in ratios.items()

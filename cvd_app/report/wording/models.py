@@ -93,10 +93,14 @@ def _descent(index: ModelIndex, recipe: Recipe) -> Iterator[str]:
         f"{_LOSSES[index.score_kind]} was minimised by {_OPTIMIZERS[recipe.optimizer]} at {rate} "
         f"with {names.listed(details)}, {length}."
     )
+    if recipe.refits:
+        yield "It was then fitted again to all the training people, for the best number of epochs."
     if recipe.starts_from_probe:
         yield "The head started along a ridge regression on its inputs."
     if recipe.averages_weights:
         yield "The weights kept were the mean over an epoch's steps."
+    if recipe.rescales_outputs:
+        yield "The output layer was rescaled on the training rows, to undo dropout's shrinkage."
 
 
 def _network(index: ModelIndex) -> Iterator[str]:
@@ -119,7 +123,7 @@ def _regression(index: ModelIndex) -> Iterator[str]:
     elif target.causes > 1:
         yield "Cause-specific Cox models were fitted for the outcome and for competing death."
     else:
-        yield "A Cox model was fitted for the outcome alone, since competing deaths were too few."
+        yield "A Cox model was fitted for the outcome alone."
     if fit.principal_components:
         yield f"The embedding entered as {fit.principal_components} principal components."
     if fit.penalty:
@@ -207,8 +211,9 @@ def _doubts(evidence: Evidence, name: str, model: ModelRecord) -> Iterator[str]:
     elif model.redefined:
         yield f"trained on “{index.outcome}” under another definition than this study's"
     if facts.unchecked_overlap:
+        where = "elsewhere" if model.brought else "in an earlier run"
         yield (
-            "trained elsewhere, and a model names nobody, so it could not be checked whether "
+            f"trained {where}, and a model names nobody, so it could not be checked whether "
             f"people of {names.listed(facts.unchecked_overlap, 'or')} took part. If they did, the "
             "results are too favourable"
         )

@@ -101,7 +101,10 @@ def sample(evidence: Evidence) -> Iterator[str]:
     yield from _units(evidence)
     if any(each.balanced for each in facts.samples):
         yield "The controls of internal validation were undersampled to match its cases."
-    if study and any(not model.brought for model in study.models.values()):
+    own = [name for name, model in study.models.items() if not model.brought] if study else []
+    if own and not any(
+        facts.models[name].unchecked_overlap for name in own if name in facts.models
+    ):
         yield (
             "The people whom a model trained here had learnt from, and copies of their "
             "photographs, were left out of its evaluation."
@@ -114,6 +117,8 @@ def sample(evidence: Evidence) -> Iterator[str]:
             f"In {folds}-fold cross-validation by person, each row of the development cohort was "
             "scored by a model trained without its fold, and the folds were pooled."
         )
+        if any(model.refreshed for model in study.models.values()):
+            yield "The folds date from the models' training, so people who came later are in none."
     if LANDMARK in computed.subsets:
         years = names.years(facts.landmark_years)
         yield f"A landmark analysis kept those still at risk after {years}."
