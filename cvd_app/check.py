@@ -20,7 +20,8 @@ def find_problems(study: Study | str | os.PathLike[str]) -> list[str]:
     study = study if isinstance(study, Study) else load_study(study)
     problems: list[str] = []
     with noting_refusal(problems):
-        _show_definitions(study)
+        for note in definition_notes(study.definitions, study.outcomes):
+            progress.say(note)
     for name in study.cohorts:
         problems += check_cohort(study, name, find_photographs=True)
     with noting_refusal(problems):
@@ -37,13 +38,19 @@ def find_problems(study: Study | str | os.PathLike[str]) -> list[str]:
     return list(dict.fromkeys(problems))
 
 
-def _show_definitions(study: Study) -> None:
-    """A manifest brings its own labels, so codes matter only where records are read."""
-    if any(cohort.format != "manifest" for cohort in study.cohorts.values()):
+def show_what_is_read(study: Study) -> None:
+    """Say which codes and fields the study takes from its records. A manifest has neither."""
+    formats = {cohort.format for cohort in study.cohorts.values()}
+    lines = []
+    if formats != {"manifest"}:
         names = [*study.outcomes, *study.input_definitions]
-        notes = definition_notes(study.definitions, study.outcomes)
-        for line in (*describe_definitions(study.definitions, names), *notes):
-            progress.say(line)
+        lines += describe_definitions(study.definitions, names)
+    if "ukb" in formats:
+        from spark_etl.sources.ukb.export_list import export_advice
+
+        lines += export_advice(study)
+    for line in lines:
+        progress.say(line)
 
 
 def require_distinct_people(study: Study) -> None:
@@ -66,7 +73,7 @@ def _people(study: Study, cohort: str) -> pa.Table | None:
     return list_photographs(study, cohort, None, []).photographs if is_manifest else None
 
 
-def require_sound(study: Study | str | os.PathLike[str]) -> None:
+def require_sound(study: Study) -> None:
     """Raise InputError with every problem, if there is any."""
     if problems := find_problems(study):
         raise InputError("The study has problems:" + "".join(f"\n  {line}" for line in problems))

@@ -99,9 +99,12 @@ def init(
 @app.command()
 def check(study: StudyFile) -> None:
     """List the problems with a study and its inputs, in seconds."""
-    from cvd_app.check import require_sound
+    from cvd_app.check import require_sound, show_what_is_read
+    from cvd_core.study import load_study
 
-    require_sound(study)
+    loaded = load_study(study)
+    show_what_is_read(loaded)
+    require_sound(loaded)
     print("No problems found.")
 
 
