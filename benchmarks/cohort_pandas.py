@@ -90,7 +90,7 @@ def _outcome(
     day, person = rows["photo_date"], rows["person_id"]
     coded = _matching(records.diagnoses, prefixes, rules.primary_only)
     fatal = _matching(records.causes, prefixes, rules.primary_only)
-    diagnosed, first = _first(coded, person), _first(pd.concat([coded, fatal]), person)
+    diagnosed, first = _first(coded, person), _first_of_either(coded, fatal, person)
     is_case = diagnosed <= rows["latest_for_a_case"]
     no_control = {
         "latent_window": diagnosed <= day,
@@ -124,6 +124,11 @@ def _first(coded: pd.DataFrame, person: pd.Series) -> pd.Series:
     return coded.groupby("person_id")["date"].min().reindex(person).set_axis(person.index)
 
 
+def _first_of_either(coded: pd.DataFrame, fatal: pd.DataFrame, person: pd.Series) -> pd.Series:
+    columns = ["person_id", "date"]
+    return _first(pd.concat([coded[columns], fatal[columns]]), person)
+
+
 def _follow_up(
     rows: pd.DataFrame, coded: pd.DataFrame, fatal: pd.DataFrame, first: pd.Series, rules: Rules
 ) -> tuple[pd.Series, np.ndarray]:
@@ -133,10 +138,10 @@ def _follow_up(
         coded, fatal = (
             it.drop(_matching(it, PREFIXES["old_event"]).index) for it in (coded, fatal)
         )
-        first_new = _first(pd.concat([coded, fatal]), person)
+        first_new = _first_of_either(coded, fatal, person)
     event = first_new
     if rules.hard_endpoint:
-        event = _first(pd.concat([_matching(coded, PREFIXES["hard"]), fatal]), person)
+        event = _first_of_either(_matching(coded, PREFIXES["hard"]), fatal, person)
     # In order of precedence on one day.
     endings = [
         (1, event),
