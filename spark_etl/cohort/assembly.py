@@ -88,22 +88,19 @@ def extra_columns(study: Study, name: str, reader: Reader | None, listing: Listi
 
 
 def _with_extras(study: Study, rows: pa.Table, extras: Columns) -> pa.Table:
-    """A column takes the place of any of its name. Those of declared variables are checked."""
+    """A column that is spelt like a variable is that variable. A declared one's is checked."""
     variables, columns = variables_of(study.variables), _columns(rows)
     for name, values in extras.items():
         key = header_key(name)
         if key in study.variables:
             where = f"extras, column '{name}'"
-            name, values = key, parse_variable(values, where, variables[key]).checked()
-        if key != name:
-            columns.pop(key, None)
-        columns[name] = values
+            values = parse_variable(values, where, variables[key]).checked()
+        columns[key if key in variables or key in columns else name] = values
     numeric = [name for name in columns if not pa.types.is_string(columns[name].type)]
     derivable = {
         name: each
         for name, each in variables.items()
         if set(each.derived_from) <= {*numeric, *COHORT.names}
-        and name not in map(header_key, columns)
     }
     return with_derived(pa.table(columns), derivable)
 

@@ -108,6 +108,12 @@ def test_an_extra_column_never_replaces_one_of_the_manifest(tmp_path):
     assert "a column of this name already" in refusal(study)
 
 
+def test_an_extra_column_spelt_like_a_variable_takes_its_name(tmp_path):
+    extra = {"x.csv": "person_id,BMI,eGFR,Waist\n8,25,90,80"}
+    rows = build(manifest(tmp_path, files=extra, keys='extras.file = "records/x.csv"'))
+    assert rows.loc[2, ["bmi", "egfr", "Waist"]].tolist() == [25, 90, 80]
+
+
 def test_a_row_of_units_leaves_an_extra_column_numeric(tmp_path):
     extra = {"x.csv": "person_id,bmi\n,kg/m2\n007,21.5\n8,30"}
     rows = build(manifest(tmp_path, files=extra, keys='extras.file = "records/x.csv"'))
@@ -296,7 +302,7 @@ def test_ansi_mode_and_the_division_of_work_change_nothing(spark, tmp_path, monk
     finally:
         spark.conf.set("spark.sql.ansi.enabled", ansi)
     pd.testing.assert_frame_equal(*(rows.drop(columns="image_uri") for rows in (found, expected)))
-    assert (found["BMI"][0], round(found["egfr"][0])) == ("high", 96)
+    assert (found["bmi"][0], round(found["egfr"][0])) == ("high", 96)
     for study in (one, many):
         assert list(facts_of(study).bad_cells.values()) == [1]
         assert facts_of(study).primary.no_follow_up == "no_end_of_records"
