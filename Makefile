@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Java and the optional test programs that were installed for this checkout alone.
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/java/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: setup java demo test quick lint bench wheelhouse spark35
+.PHONY: setup java demo test quick lint peers bench wheelhouse spark35
 
 setup: .venv/installed java
 
@@ -32,7 +32,13 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup
+peers: .venv/peers
+
+.venv/peers: .venv/installed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --group peers
+	touch $@
+
+bench: setup peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 wheelhouse: .venv/installed

@@ -14,6 +14,8 @@ NAMES = (
     "scoring_scale",
     "training",
     "training_real",
+    "models",
+    "models_speed",
     "shapley",
     "commands",
 )
