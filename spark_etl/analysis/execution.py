@@ -22,7 +22,7 @@ from spark_etl.analysis.sample import Options, Sample, replacing
 from spark_etl.session import collect_arrow, parallelism, spark_session, stays_in_process
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, SparkSession
 
 Frames = dict[str, pd.DataFrame]
 
@@ -38,6 +38,7 @@ _FEWEST_PIECES_A_TASK = 8
 _PARTITIONS_A_TASK = 8
 # A row of Spark's holds this many values of one column: it moves them three times as fast so.
 _VALUES_A_ROW = 512
+_USES_ARROW = "spark.sql.execution.arrow.pyspark.enabled"
 _INPUT = "tasks array<int>, array int, start int, values array<double>"
 
 _COMPUTED = [table for table in TABLES if table not in ("samples", "baseline")]
@@ -102,13 +103,23 @@ def compute_on_spark(
 
     schema = ", ".join(f"`{c}` {'string' if text else 'double'}" for c, text in _IS_TEXT.items())
     computed = (
-        spark.createDataFrame(arrays, _INPUT)
+        _to_spark(spark, arrays)
         .select(F.explode("tasks").alias("task"), "array", "start", "values")
         .repartition(_PARTITIONS_A_TASK * len(outlines), "task")
         .groupBy("task")
         .applyInPandas(run, schema)
     )
     return _as_tables(collect_arrow(computed).to_pandas())
+
+
+def _to_spark(spark: SparkSession, arrays: pd.DataFrame) -> DataFrame:
+    """Through Arrow, which older releases of Spark use only if asked. The setting is put back."""
+    before = spark.conf.get(_USES_ARROW)
+    spark.conf.set(_USES_ARROW, "true")
+    try:
+        return spark.createDataFrame(arrays, _INPUT)
+    finally:
+        spark.conf.set(_USES_ARROW, str(before))
 
 
 def _run(task: _Task, options: Options) -> pd.DataFrame:

@@ -165,3 +165,25 @@ def test_between_external_cohorts_doubt_matters_only_if_a_model_learnt_from_one(
     publish_model(tmp_path / "theirs", index.model_copy(update={"trained_on": (learnt,)}))
     with pytest.raises(InputError, match="shared_ids"):
         analyze_study(study.model_copy(update={"seed": 1}))
+
+
+def test_one_manifest_divided_by_filters_loses_nobody(tmp_path):
+    def filtered(rows, kept):
+        outcome = {name: rows[name].where(kept) for name in ("label", "time_years", "event")}
+        return rows.assign(**outcome, exclusion=np.where(kept, None, "filter_centre"))
+
+    south = CLINIC.index < 200
+    north = filtered(CLINIC, ~south).assign(split="external")
+    results = analyze_study(
+        write_study(tmp_path, {"south": filtered(CLINIC, south), "north": north}, IMAGE)
+    )
+    assert analysed(results)["external"] == 50
+
+
+def test_once_development_people_have_gone_an_own_models_overlap_is_unchecked(tmp_path):
+    other = scored(STRANGERS, image="a")
+    before = analyze_study(write_study(tmp_path, {"clinic": CLINIC, "other": other}, IMAGE))
+    assert before.facts.models["image"].unchecked_overlap == ()
+    moved = {"clinic": CLINIC[:200], "other": again(CLINIC[200:], "moved")}
+    after = analyze_study(write_study(tmp_path, moved, IMAGE + "# later", train=False))
+    assert after.facts.models["image"].unchecked_overlap == ("other",)

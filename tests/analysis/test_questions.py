@@ -186,3 +186,14 @@ def test_a_numeric_target_needs_no_outcome_but_heeds_exclusions(tmp_path):
     ].item()
     assert one(results.estimates, "mae", model="retinal_age")["n"] == held_out
     assert held_out == rows[100:].query("split == 'internal'")["person_id"].nunique()
+
+
+def test_an_equation_is_calibrated_against_the_outcome_that_it_is_given(tmp_path):
+    rows = BIOBANK[:800].drop(
+        columns=[c for c in BIOBANK if c.startswith("score:") and "pce" not in c]
+    )
+    study = write_study(tmp_path, {"biobank": rows}, TOP, '[models.pce]\noutcome = "stroke"')
+    estimates = analyze_study(study).estimates
+    calibrated = estimates[estimates["statistic"] == "observed_over_expected_at_horizon"]
+    assert set(calibrated["model"]) == {"pce", "pce_recalibrated"}
+    assert set(calibrated["outcome"]) == {"stroke"}

@@ -51,17 +51,33 @@ class Overlap:
     @cached_property
     def leaks(self) -> dict[str, dict[str, Leaks]]:
         """By model and cohort. Most models have the same closed splits, which are traced once."""
-        closed = {
-            model: tuple(self.closed_splits(model, cohort) for cohort in self.cohorts)
+        learnt = {
+            model: (
+                tuple(self.closed_splits(model, cohort) for cohort in self.cohorts),
+                self._heeded_filters(model),
+            )
             for model in self.models.facts
         }
-        traced = {
-            splits: find_leaks(
-                self.cohorts, dict(zip(self.cohorts, splits, strict=True)), self.sharing
-            )
-            for splits in set(closed.values())
-        }
-        return {model: traced[splits] for model, splits in closed.items()}
+        traced = {each: self._trace(*each) for each in set(learnt.values())}
+        return {model: traced[each] for model, each in learnt.items()}
+
+    def _trace(self, closed: tuple[tuple[str, ...], ...], heeded_filters: bool) -> dict[str, Leaks]:
+        learnt = {}
+        for (name, cohort), splits in zip(self.cohorts.items(), closed, strict=True):
+            learnt[name] = _among(cohort.rows["split"], pa.chunked_array([splits], pa.string()))
+            if heeded_filters:
+                filtered = pc.starts_with(cohort.rows["exclusion"], "filter_").fill_null(False)
+                learnt[name] &= ~filtered.to_numpy()
+        return find_leaks(self.cohorts, learnt, self.sharing)
+
+    def _heeded_filters(self, model: str) -> bool:
+        """Whether the model cannot have learnt from the rows that today's filters exclude.
+
+        Since format version 2, a study's own model is refused once the filters have changed.
+        """
+        brought = self.models.study.brought_models
+        members = self.models.members(model)
+        return all(m not in brought and self.models.indexes[m].format_version > 1 for m in members)
 
     def closed_splits(self, model: str, cohort: str) -> tuple[str, ...]:
         """The splits of a cohort that the model may have learnt from."""
@@ -100,10 +116,9 @@ class Overlap:
         return index.model_copy(update={"trained_on": tuple(elsewhere)})
 
     def unchecked(self, model: str) -> tuple[str, ...]:
-        """The evaluated cohorts that may hide people whom a brought model learnt from."""
-        if model not in self.models.study.brought_models:
-            return ()
-        return tuple(cohort for cohort in self.cohorts if self._is_unchecked(model, cohort))
+        """The evaluated cohorts that may hide people whom a model learnt from."""
+        members = self.models.members(model)
+        return tuple(c for c in self.cohorts if any(self._is_unchecked(m, c) for m in members))
 
     def _is_unchecked(self, model: str, cohort: str) -> bool:
         """A training cohort is known if it is this one, or is here whole to compare with."""
@@ -111,10 +126,16 @@ class Overlap:
         evaluated = {INTERNAL, EXTERNAL} & division.people.keys()
         if evaluated <= set(self.closed_splits(model, cohort)):
             return False
-        recognised = training_provenance.learnt_from(index, division, brought=True)
+        brought = model in self.models.study.brought_models
+        learnt = list(index.trained_on)
+        if not brought:
+            # The rest is a pretraining manifest, which is no cohort of the study.
+            learnt = [seen for seen in learnt if seen.cohort.cohort in self.cohorts] or learnt
+        recognised = training_provenance.learnt_from(index, division, brought=brought)
         here = {each.everyone for each in self._divisions.values()}
-        known = [seen in recognised or seen.cohort.everyone in here for seen in index.trained_on]
-        return not (known and all(known))
+        is_development = not brought and EXTERNAL not in division.people
+        known = [seen in recognised or seen.cohort.everyone in here for seen in learnt]
+        return not (is_development or (known and all(known)))
 
 
 def _among(column: pa.ChunkedArray, values: pa.ChunkedArray) -> np.ndarray:
@@ -127,17 +148,13 @@ def _alike(name: str, cohorts: Iterable[str], sharing: Pairs) -> list[str]:
 
 
 def find_leaks(
-    cohorts: Mapping[str, ScoredCohort], closed: Mapping[str, Collection[str]], sharing: Pairs
+    cohorts: Mapping[str, ScoredCohort], in_closed: Mapping[str, np.ndarray], sharing: Pairs
 ) -> dict[str, Leaks]:
-    """Each cohort's leaks, given the splits that a model may have learnt from.
+    """Each cohort's leaks, given which of its rows a model may have learnt from.
 
     A copy of a training photograph shows that its owner is in the training data under another
     identifier, so all of that person's photographs go with it.
     """
-    in_closed = {
-        name: _among(cohort.rows["split"], pa.chunked_array([list(closed[name])], pa.string()))
-        for name, cohort in cohorts.items()
-    }
 
     def learnt(columns: Mapping[str, pa.ChunkedArray]) -> pa.ChunkedArray:
         return pa.chunked_array(

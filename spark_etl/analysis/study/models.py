@@ -141,14 +141,18 @@ class StudyModels:
     def _own_outcomes(self) -> dict[str, set[str]]:
         """The study's outcomes that each model predicts, and so may be calibrated against."""
         own = {name: self._predicted_by(name) for name in self.facts}
-        of_risks = [own[name] for name, model in self.facts.items() if model.score_kind == "risk"]
-        for name, model in self.facts.items():
-            if model.method in ("equation", "recalibrated"):
-                endpoint = EQUATIONS[model.recalibrates or name].outcome
-                own[name] = own[name].union(
-                    *of_risks, (o for o in self.study.outcomes if o == endpoint)
-                )
-        return own
+        equations = {
+            name: model.recalibrates or name
+            for name, model in self.facts.items()
+            if model.method in ("equation", "recalibrated")
+        }
+        risks = {name for name, model in self.facts.items() if model.score_kind == "risk"}
+        # An equation is also the standard for the study's other risks, whatever they predict.
+        of_risks = [own[name] for name in risks - equations.keys()]
+        return own | {
+            name: {self.specs[equation].outcome}.union(*of_risks)
+            for name, equation in equations.items()
+        }
 
     def _predicted_by(self, name: str) -> set[str]:
         outcome, outcomes = self.facts[name].outcome, self.study.outcomes

@@ -164,8 +164,9 @@ def _model_facts(overlap: Overlap, samples: list[Sample]) -> dict[str, ModelFact
         if model.recalibrates and name not in evaluated:
             continue
         if unchecked := overlap.unchecked(name):
+            where = "elsewhere" if model.brought else "before its cohort's people changed"
             progress.say(
-                f"{name} was trained elsewhere, and a model names nobody: make sure that it did "
+                f"{name} was trained {where}, and a model names nobody: make sure that it did "
                 f"not learn from people of {' or '.join(unchecked)}."
             )
         equations = tuple(other for other in model.equations if other in evaluated)
