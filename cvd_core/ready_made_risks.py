@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from cvd_core import tables
+from cvd_core.covariates import matching_column
 from cvd_core.errors import InputError
 from cvd_core.settings.base import suggestion
 from cvd_core.study import Study
@@ -16,12 +17,13 @@ def check_ready_made_risks(study: Study) -> None:
         return
     offered = {cohort: _column_names(study, cohort) for cohort in study.cohorts}
     for model, column in columns.items():
-        having = [cohort for cohort, names in offered.items() if column in names]
+        found = {cohort: matching_column(column, names) for cohort, names in offered.items()}
+        having = {cohort: name for cohort, name in found.items() if name}
         if not having:
             hint = suggestion(column, sorted(set().union(*offered.values())))
             raise InputError(f"models.{model}.column: no cohort has a column '{column}'. {hint}")
-        for cohort in having:
-            cells = tables.read_table(study.layout.cohort(cohort), [column])[column].to_pandas()
+        for cohort, name in having.items():
+            cells = tables.read_table(study.layout.cohort(cohort), [name])[name].to_pandas()
             if fault := _fault(cells.dropna()):
                 raise InputError(f"models.{model}.column: in {cohort}, '{column}' {fault}")
 

@@ -18,6 +18,7 @@ from cvd_ray.explain.shapley import summarise_background
 from cvd_ray.explain.worker import Subject
 from cvd_ray.features.encoders import Cropper
 from cvd_ray.features.encoding import encode_photographs
+from cvd_ray.scoring.cohort import columns_matching
 from cvd_ray.scoring.models import Model
 
 _DESCRIBED = ["person_id", "image_id", "split", *RISK_FACTORS]
@@ -72,7 +73,7 @@ def _read_cohort(study: Study, cohort: str, model: Model) -> tuple[pa.Table, pa.
         names = {part: getattr(columns, part) for part in names}
     wanted = {*_DESCRIBED, "image_uri", "exclusion", *model.columns, *names.values()}
     with tables.open_published(study.layout.cohort(cohort)) as parquet:
-        rows = parquet.read([name for name in parquet.schema_arrow.names if name in wanted])
+        rows = parquet.read(columns_matching(wanted, parquet.schema_arrow.names))
     outcome = {
         part: rows[name]
         if name in rows.column_names

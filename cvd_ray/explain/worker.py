@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cvd_core.covariates import numbers_in
+from cvd_core.covariates import matching_column, numbers_in
 from cvd_core.errors import StorageError
 from cvd_core.outputs.explanations import is_high, shapley_column
 from cvd_ray.explain import overlay
@@ -90,7 +90,7 @@ def _explain(subject: Subject, game: Game, number: int) -> Row:
 def _describe_inputs(model: Model, inputs: pa.Table) -> list[Row]:
     described = []
     for covariate in model.index.covariates:
-        given = inputs[covariate.name][0].as_py()
+        given = inputs[matching_column(covariate.name, inputs.column_names)][0].as_py()
         imputed = bool(pd.isna(given))
         value: Any = covariate.fill if imputed else given
         kind = {"text": _as_text(value)} if covariate.categories else {"number": float(value)}

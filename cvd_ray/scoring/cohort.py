@@ -1,12 +1,13 @@
 """Scoring one table of photographs: encode, run the passes, and stream the rows into their file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 
 from cvd_core import progress
+from cvd_core.covariates import matching_column
 from cvd_core.outputs.feature_store import store_of
 from cvd_core.outputs.layout import Layout
 from cvd_core.outputs.scoring_facts import ScoringFacts
@@ -22,6 +23,12 @@ from cvd_ray.scoring.tally import Tally
 ALWAYS_READ = ("person_id", "image_id", "image_uri", "label")
 
 
+def columns_matching(wanted: Iterable[str], offered: Sequence[str]) -> list[str]:
+    """Return those of a table's columns that are wanted, in whatever letter case it has them."""
+    found = {matching_column(name, offered) for name in wanted}
+    return [name for name in offered if name in found]
+
+
 @dataclass
 class CohortScoring:
     rows: pa.Table
@@ -35,7 +42,7 @@ class CohortScoring:
         """Yield the rows of the scores table, a few thousand photographs at a time."""
         scorers: list[Scorer] = [*self.models, *self.untrained]
         read = {"person_id", "image_id"}.union(*(scorer.columns for scorer in scorers))
-        inputs = self.rows.select([name for name in self.rows.column_names if name in read])
+        inputs = self.rows.select(columns_matching(read, self.rows.column_names))
         scored = datasets.map_in_order(
             partial(score_partition, scorers=scorers, store=self.encoded.store),
             self.encoded.partitions(inputs),
@@ -80,10 +87,10 @@ def prepare_scoring(
 
 
 def _warn_of_empty_inputs(models: Sequence[Model], rows: pa.Table) -> None:
-    filled = {name for name in rows.column_names if rows[name].null_count < len(rows)}
     for model in models:
-        empty = [c for c in model.index.covariates if c.name not in filled]
-        lacking = [c.name for c in empty if c.fill is None or c.name not in rows.column_names]
+        found = {c: matching_column(c.name, rows.column_names) for c in model.index.covariates}
+        empty = [c for c, name in found.items() if not name or rows[name].null_count == len(rows)]
+        lacking = [c.name for c in empty if c.fill is None or not found[c]]
         if lacking:
             progress.say(f"{model.name} can score no row: none has {', '.join(lacking)}.")
         elif empty:

@@ -24,7 +24,7 @@ from cvd_core.settings.variables import VariableSettings
 from cvd_core.study import Study
 from cvd_ray.features.reading import patiently
 from cvd_ray.features.store import forget_old_crops
-from cvd_ray.scoring.cohort import ALWAYS_READ, prepare_scoring
+from cvd_ray.scoring.cohort import ALWAYS_READ, columns_matching, prepare_scoring
 from cvd_ray.scoring.models import Model, open_model
 from cvd_ray.scoring.rows import SCHEMA, Scorer
 from cvd_ray.scoring.untrained import Ensemble, ReadyMadeRisk, RiskEquation
@@ -86,7 +86,7 @@ def _score_cohort(
     scorers: list[Scorer] = [*models, *untrained]
     wanted = set(ALWAYS_READ).union(*(scorer.columns for scorer in scorers))
     with tables.open_published(study.layout.cohort(cohort)) as parquet:
-        rows = parquet.read([name for name in parquet.schema_arrow.names if name in wanted])
+        rows = parquet.read(columns_matching(wanted, parquet.schema_arrow.names))
     rows = rows.combine_chunks()  # or each later step would make a copy of its own
     equations = [scorer for scorer in untrained if isinstance(scorer, RiskEquation)]
     unfit = [e for e in equations if not (study.names_models or e.fits_any(rows))]

@@ -39,7 +39,7 @@ def write_photographs(folder):
         factors = ["FM"[n % 2], *rng.uniform([40, 110, 4, 1], [75, 170, 7, 2]), n % 2, n // 8]
         rows.append([f"{MARKUP}{n:02}", image, n // 2 % 2, "external", *factors])
     columns = ["person_id", "image", "label", "split", *RISK_FACTORS]
-    own = {"camera": ["<i>A", "B", "C", "B"] * 4, "time_years": 4.25, "event": [2, 0] * 8}
+    own = {"Camera": ["<i>A", "B", "C", "B"] * 4, "time_years": 4.25, "event": [2, 0] * 8}
     own |= {name: rng.normal(size=16) for name in EXTRAS} | {"waist_cm": [None] * 15 + [1]}
     pd.DataFrame(rows, columns=columns).assign(**own).to_csv(folder / "manifest.csv", index=False)
 

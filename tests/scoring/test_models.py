@@ -53,6 +53,17 @@ def test_a_risk_and_a_number_are_scored_from_inputs_of_the_models_own(site):
     )
 
 
+def test_columns_are_found_whatever_their_letter_case(site, capsys):
+    site.rows = site.rows.assign(camera="Zeiss", waist_cm=1.0, qrisk3=0.25)
+    expected = site.score(["risk"], models=QRISK)
+    site.rows = site.rows.rename(
+        columns={"camera": "Camera", "waist_cm": "Waist cm", "qrisk3": "QRISK3"}
+    )
+    pd.testing.assert_frame_equal(site.score(["risk"], models=QRISK), expected)
+    assert set(expected.status) == {"ok"}
+    assert "can score no row" not in capsys.readouterr().err
+
+
 def test_an_input_that_the_cohort_lacks_is_missing_and_never_imputed(site, capsys):
     site.rows["camera"] = "Canon"
     assert set(site.score(["risk"]).reason["risk"]) == {"missing waist_cm"}
@@ -85,7 +96,7 @@ def test_ready_made_risks_and_equations_need_no_photograph_and_no_trained_model(
 @pytest.mark.parametrize(
     ("column", "values", "message"),
     [
-        ("qrisk3", [0.4, 12.5], "percentages, divide them by 100"),
+        ("QRISK3", [0.4, 12.5], "percentages, divide them by 100"),
         ("qrisk3", [0.1, -999], "6 values that no risk can have"),
         ("qrisk3", ["0.1", "12%"], "6 cells that are not numbers"),
         ("qrisk_3", [0.1, 0.2], "no cohort has a column 'qrisk3'.*qrisk_3"),
