@@ -21,7 +21,7 @@ demo: setup
 	$(BIN)/cvd demo demo
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 quick: .venv/installed
 	$(BIN)/pytest -m "not slow" $(ARGS)

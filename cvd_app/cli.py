@@ -285,7 +285,7 @@ def main(arguments: list[str] | None = None) -> None:
     except CvdError as error:
         _fail(str(error), 2 if isinstance(error, InputError) else 1)
     except Exception as error:
-        # An engine's own message may quote a person's values, so it stays in the log.
+        # An engine's own message may quote a person's values, so it is not shown.
         if not (notes := getattr(error, "__notes__", None)):
             raise
         _fail(f"cvd failed unexpectedly ({type(error).__name__}). {notes[-1]}", 1)

@@ -3,7 +3,6 @@
 import os
 import sys
 import tempfile
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from cvd_core import progress, storage
-from cvd_core.errors import CvdError, StorageError
+from cvd_core.errors import CvdError, StorageError, traceback_for_log
 from cvd_core.outputs.layout import Layout
 
 _logging = ContextVar("logging", default=False)
@@ -34,8 +33,8 @@ def engine_log(layout: Layout, command: str) -> Iterator[None]:
         except CvdError:
             raise
         except Exception as error:
-            traceback.print_exc(file=log)
-            error.add_note(f"The details are in {location}")
+            log.write(traceback_for_log(error))
+            error.add_note(f"Where it arose is in {location}")
             raise
         finally:
             _logging.reset(token)

@@ -1,5 +1,7 @@
 """Failures that are told to the user in one message, without a traceback."""
 
+import traceback
+
 
 class CvdError(Exception):
     """A failure whose message says all that the user needs. Exit status 1."""
@@ -26,3 +28,16 @@ class StorageAccessError(StorageError, InputError):
 
 class PublishConflict(CvdError):
     """Another run published the same result first."""
+
+
+def traceback_for_log(error: BaseException) -> str:
+    """Where an error and its causes arose, without their messages, which may quote data."""
+    chain: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in chain:
+        chain.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    return "".join(
+        f"Traceback:\n{''.join(traceback.format_tb(each.__traceback__))}{type(each).__name__}\n"
+        for each in reversed(chain)
+    )

@@ -16,8 +16,12 @@ settings.load_profile("seeded")
 _ENGINES = {"spark", "spark_connect", "ray_cluster", "s3_settings", "finished_study"}
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        # Tests that share an expensive fixture must run in the same process.
+        shares_study = "finished_study" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("app" if shares_study else item.path.parent.name))
         if _ENGINES & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 

@@ -5,14 +5,13 @@ under way goes on from its last checkpoint.
 """
 
 import os
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
 from cvd_core import storage
-from cvd_core.errors import InputError
+from cvd_core.errors import InputError, traceback_for_log
 from cvd_ray.environment import load_tensorflow
 from cvd_ray.training.head_jobs import HeadJobs
 from cvd_ray.training.jobs import Run
@@ -56,9 +55,9 @@ def train_on_ray(run: Run, relay: Relay, cores: int) -> None:
     except InputError as error:
         # Raising would only make Ray try again. Workers that share steps all see the same loss.
         relay.refuse(str(error))
-    except Exception:
+    except Exception as error:
         # Ray's own logs go with its scratch folder, and a restart would hide what happened.
-        relay.log(traceback.format_exc())
+        relay.log(traceback_for_log(error))
         raise
 
 

@@ -113,10 +113,11 @@ def test_wrong_arguments_exit_with_2(capsys, words, message):
 def test_engine_output_and_tracebacks_go_to_the_log(capfd, tmp_path):
     with pytest.raises(KeyError) as caught, engine_log(Layout(str(tmp_path)), "score"):
         subprocess.run(["echo", "engine noise"], check=True)
-        raise KeyError
+        raise KeyError("P" + "1234567")
     (log,) = (tmp_path / "work/logs").iterdir()
     assert "engine noise" in log.read_text() and "Traceback" in log.read_text()
-    assert caught.value.__notes__ == [f"The details are in {log}"]
+    assert "KeyError" in log.read_text() and "P1234567" not in log.read_text()
+    assert caught.value.__notes__ == [f"Where it arose is in {log}"]
     assert capfd.readouterr() == ("", "")
 
 

@@ -179,7 +179,9 @@ def test_the_platforms_folders_mounted_read_only(published, here):  # noqa: F811
     check, _ = (command(*mounted, BIN / "cvd", *words) for words in commands(text))
 
     pattern = re.search(r"grep -E '(.*)'", check.stderr)[1]
-    assert re.search(pattern, "participant.p131354") and not re.search(pattern, "participant.p310")
+    assert re.search(pattern, "participant.p41280_a3") and not re.search(
+        pattern, "participant.p310"
+    )
     scores = pd.read_parquet("out/scores/ukb/scores.parquet")
     assert (scores.status == "ok").mean() > 0.9
     assert (here / "out/report.html").exists()

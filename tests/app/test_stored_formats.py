@@ -45,7 +45,7 @@ def test_a_stored_model_loads_into_keras():
 
     network = load_network(str(STORED / "multimodal"))
     stored = load_file(next(STORED.glob("multimodal/files-*/weights.safetensors")))
-    loaded = [*network.backbone.get_weights(), *network.head.get_weights()]
+    loaded = [*network.backbone.model.get_weights(), *network.head.get_weights()]
     assert sorted(w.sum() for w in loaded) == sorted(w.sum() for w in stored.values())
 
 
