@@ -41,9 +41,10 @@ ALWAYS = (
     "Where a person has several rows, intervals allow for it. The paper does not say that it did.",
     "Other latent periods relabel the validation rows, without retraining.",
     "Confident subsets are also compared in pairs, on the rows where both are confident.",
-    "Shapley values are exact, and count the photograph as one more input.",
+    "Shapley values are exact for up to 12 inputs, and count the photograph as one more input.",
     "Calibration, decision curves, coverage curves, subgroups, competing risks, Harrell's C, the "
-    "landmark analysis, SCORE2 and Framingham are additions.",
+    "landmark analysis, estimates at a horizon, added value, recalibration and every equation but "
+    "the Pooled Cohort Equations are additions.",
 )
 # These change how a result is reached or what else is reported, not the paper's results.
 _INCIDENTAL = {
