@@ -35,8 +35,8 @@ ALWAYS = (
     "Augmentation multiplies brightness, which keeps the surround black. From a random start, the "
     "first convolution's filters sum to zero.",
     "All risk factors are standardised, not only the four continuous ones, and the photograph's "
-    "features are centred. Those of a frozen backbone, which the paper does not use, are scaled "
-    "too, and the head then starts along a linear probe of the training rows.",
+    "features are centred. Frozen features, which the paper does not use, are scaled too, and a "
+    "head that learns from them starts along a linear probe of the training rows.",
     "Every photograph meets the same sampled networks, so its score does not depend on chance.",
     "Where a person has several rows, intervals allow for it. The paper does not say that it did.",
     "Other latent periods relabel the validation rows, without retraining.",
