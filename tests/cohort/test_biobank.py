@@ -56,6 +56,14 @@ def test_the_hdl_of_another_assay_is_not_taken_for_field_30760():
     assert parse_header("HDL Cholesterol | Instance 0") is None
 
 
+def test_fields_that_share_a_title_are_told_apart_by_the_names_that_follow_it(tmp_path):
+    title = "Body mass index (BMI) | Instance 0(participant - p{}_i0)"
+    person = {title.format(23104): "31", title.format(21001): "27.5"}
+    person["Creatinine (enzymatic) in urine | Instance 0"] = "900"
+    found = Parsed(biobank(tmp_path, person))
+    assert (found.readings("1", "bmi"), found.readings("1", "creatinine_umol_l")) == ([27.5], [])
+
+
 def exported(study):
     pattern = export_advice(study)[-1].split("'")[1]
     lines = ["eid", "p31", "p310", "p40002_i1_a0", "p20002_i0", "p20002_i0_a36", "p41272", "p48_i0"]
@@ -162,6 +170,23 @@ def test_fields_may_lie_in_different_files_and_must_then_agree(spark, tmp_path):
     assert rows["sbp_mmhg"][0] == 125
     with pytest.raises(InputError, match=r"duplicate people\. Another file"):
         build(biobank(tmp_path, {"34-0.0": "1960"}, *people[1:], files=files, **options))
+
+
+def test_someone_missing_from_the_file_of_procedures_is_not_known_to_have_had_none(spark, tmp_path):
+    files = {"operations.csv": "eid,41272-0.0,41282-0.0\n1,K401,2002-02-02\n2,,"}
+    top = """
+        outcomes = ["cvd", "bypass"]
+        definitions.bypass.opcs4 = "K40"
+        definitions.stent.opcs4 = "K75"
+        models.risk.inputs = ["stent"]
+    """
+    rows = by_person(build(biobank(tmp_path, {}, {}, {}, files=files, top=top)))
+    columns = ("label", "bypass_label", "bypass_exclusion", "stent")
+    assert [[rows[person][name] for name in columns] for person in "123"] == [
+        [0, 1, None, 0],
+        [0, 0, None, 0],
+        [0, None, "unreadable_diagnosis", None],
+    ]
 
 
 def test_a_date_whose_code_was_cut_off_is_an_unreadable_diagnosis(tmp_path):

@@ -73,6 +73,8 @@ _SPELLINGS = [
     for spelling in (
         r"(?:f\.|x|n_|s_|ts_|\w*_f|f)?(\d+)[-._](\d+)[._](\d+)",
         r"(?:participant\.)?p(\d+)(?:_i(\d+))?(?:_a(\d+))?",
+        # Table Exporter adds the column's name to a title that two exported fields share.
+        r".*\(participant - p(\d+)(?:_i(\d+))?(?:_a(\d+))?\)",
     )
 ]
 _TITLED = re.compile(r"(.*?)(?: \| Instance (\d+))?(?: \| Array (\d+))?", re.IGNORECASE | re.DOTALL)

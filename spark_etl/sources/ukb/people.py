@@ -29,12 +29,13 @@ DETAILS = Rows(
         "ethnicity_instance": pa.int8(),
         "has_birth": pa.bool_(),
         "has_diagnoses": pa.bool_(),
+        "has_procedures": pa.bool_(),
     },
 )
-"""One row a person and file. The last two say whether that file has these fields."""
+"""One row a person and file. The last three say whether that file has these fields."""
 
 
-def details(people: Participants, has_diagnoses: bool) -> pa.Table:
+def details(people: Participants, has_diagnoses: bool, has_procedures: bool) -> pa.Table:
     def baseline(field: int, choices: dict[str, Any], target: pa.DataType, what: str) -> pa.Array:
         return people.coded(Column(field, 0, 0), choices, target, what)
 
@@ -55,6 +56,7 @@ def details(people: Participants, has_diagnoses: bool) -> pa.Table:
         ethnicity_instance=instance,
         has_birth=people.has(fields.BIRTH_YEAR),
         has_diagnoses=has_diagnoses,
+        has_procedures=has_procedures,
     )
 
 
@@ -79,6 +81,11 @@ def join_people(details: DataFrame, settings: CohortSettings, files: int) -> Dat
         "ethnicity",
         f"cast({_censor_date(settings)} AS date) AS censor_date",
     )
+
+
+def without_procedures(details: DataFrame) -> DataFrame:
+    """The people who are missing from the file of procedures."""
+    return details.select("person").subtract(details.where("has_procedures").select("person"))
 
 
 def _censor_date(settings: CohortSettings) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, ClassVar
 
@@ -21,7 +22,7 @@ from spark_etl.sources.files import table_files
 from spark_etl.sources.input_tables import InputTable
 from spark_etl.sources.quality import Check, Quality, Tally
 from spark_etl.sources.reader import Reader, Records
-from spark_etl.sources.schemas import BOUNDARIES, Boundary
+from spark_etl.sources.schemas import BOUNDARIES, Boundary, Evidence
 from spark_etl.sources.selection import Selection
 from spark_etl.sources.ukb import fields, histories, people, visits
 from spark_etl.sources.ukb.export_list import Wanted, first_occurrence_fields
@@ -76,6 +77,7 @@ class BiobankReader(Reader):
         self.histories = histories.Histories(self.book, self.wanted, self.tables)
         self.columns, self.fields = self.histories.columns, self.histories.fields
         self.main_codes = 41202 if selection.primary_only else 41270
+        self.main_procedures = 41200 if selection.primary_only else 41272
         self.codes_where = f"{settings.path}, field 41270 or column 'diag_icd10'"
         self.sources = self._sources()
         if problems := list(self._problems()):
@@ -179,7 +181,11 @@ class BiobankReader(Reader):
             yield from events.coded_events(batch, self.book, *meanings, is_cause=is_cause)
 
     def _parse_participants(self, batch: Participants) -> Iterator[pa.Table]:
-        yield people.details(batch, self.has("diagnoses") or batch.has(self.main_codes))
+        yield people.details(
+            batch,
+            has_diagnoses=self.has("diagnoses") or batch.has(self.main_codes),
+            has_procedures=self.has("procedures") or batch.has(self.main_procedures),
+        )
         yield from people.ends(batch)
         yield from visits.visits(batch)
         yield from visits.readings(batch, self.selection, self.columns)
@@ -219,12 +225,41 @@ class BiobankReader(Reader):
         dated = readings.where("visit_date IS NOT NULL").selectExpr(
             "person", "variable", "value", "rank", "visit_date AS date", "date(NULL) AS until"
         )
-        return Records(
+        records = Records(
             photographs.selectExpr("person", "visit", "visit_date AS photo_date"),
             people.join_people(frames["details"], self.settings, len(self._participant_files)),
             frames["boundaries"],
             self.histories.join(frames),
             dated,
+        )
+        if self.selection.has_procedures and len(self._participant_files) > 1:
+            return self._doubting_procedures(records, people.without_procedures(frames["details"]))
+        return records
+
+    def _doubting_procedures(self, records: Records, absent: DataFrame) -> Records:
+        """The records, in which `absent` people may have had any procedure, on any day."""
+        numbers = self.selection.numbers
+        counting = [name for name, each in self.selection.asked.items() if each.codes.opcs4]
+
+        def each_of(names: Collection[str]) -> str:
+            listed = ", ".join(str(numbers[name]) for name in counting if name in names)
+            return f"explode(cast(array({listed}) AS array<smallint>))"
+
+        unreadable = absent.selectExpr(
+            "person",
+            f"{each_of(self.selection.outcomes)} AS definition",
+            f"{Evidence.UNREADABLE}Y AS evidence",
+            "false AS is_cause",
+            "true AS is_primary",
+        )
+        # An input that may be 1, with no date, is missing unless a dated record settles it.
+        undated = absent.selectExpr(
+            "person", f"{each_of(self.selection.inputs)} AS variable", "1D AS value", "0Y AS rank"
+        )
+        return replace(
+            records,
+            events=records.events.unionByName(unreadable, allowMissingColumns=True),
+            measurements=records.measurements.unionByName(undated, allowMissingColumns=True),
         )
 
 
