@@ -16,9 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvd_core.errors import InputError
+from cvd_core.progress import say
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
+CODES_FOR_MISSING = (-99.0, -999.0, -9999.0)
 _UNKNOWN = ("unknown", "u", "do not know", "prefer not to answer", "not recorded", "missing", "-")
 YES_NO = {
     **dict.fromkeys(("1", "yes", "y", "true", "t"), True),
@@ -301,6 +303,8 @@ def infer_type(cells: Cells, where: str) -> pa.Array:
     failed formula is missing: as text it would turn a column of numbers into categories.
     """
     array = as_array(cells)
+    if pa.types.is_signed_integer(array.type) or pa.types.is_floating(array.type):
+        return _without_codes_for_missing(array, where)
     if not pa.types.is_string(array.type) or array.null_count == len(array):
         return array
     array = as_category(array, where)
@@ -314,4 +318,16 @@ def infer_type(cells: Cells, where: str) -> pa.Array:
     if numbers.count.bad:
         return array
     whole = cast_if_clean(numbers.values, pa.int64())
-    return numbers.values if whole is None else whole
+    return _without_codes_for_missing(numbers.values if whole is None else whole, where)
+
+
+def _without_codes_for_missing(numbers: pa.Array, where: str) -> pa.Array:
+    """The numbers, less -999 and the like, unless other values come at least half as low."""
+    floats = numbers.cast(pa.float64(), safe=False)
+    is_code = pc.is_in(floats, pa.array(CODES_FOR_MISSING))
+    lowest = pc.min(floats.filter(pc.invert(is_code))).as_py() or 0
+    is_missing = pc.and_kleene(is_code, pc.invert(pc.greater_equal(floats, 2.0 * lowest)))
+    if not is_missing.true_count:
+        return numbers
+    say(f"{where}: {is_missing.true_count} cell(s) with a code such as -999 taken as missing")
+    return pc.if_else(is_missing, None, numbers)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from cvd_core.clinical.variables import Unit, Variable
 from cvd_core.errors import InputError
 from cvd_core.inputs.cells import (
+    CODES_FOR_MISSING,
     YES_NO,
     Cells,
     Parsed,
@@ -19,7 +20,6 @@ from cvd_core.inputs.cells import (
     parse_numbers,
 )
 
-_CODES_FOR_MISSING = [-99.0, -999.0, -9999.0]
 _NUMBER_AND_UNIT = re.compile(r"([-+\d.,' ]*\d) ?([^\d.,].*)")
 
 
@@ -45,7 +45,7 @@ def parse_variable(cells: Cells, where: str, variable: Variable, unit: str | Non
         numbers = parse_numbers(bare, where, small=small)
     values = pc.add(pc.multiply(numbers.values, given.factor), given.offset)
     if math.isinf(high):
-        usable = pc.invert(pc.is_in(numbers.values, pa.array(_CODES_FOR_MISSING)))
+        usable = pc.invert(pc.is_in(numbers.values, pa.array(CODES_FOR_MISSING)))
         expected = "a number other than a code for missing, such as -999. Empty such cells"
         return replace(numbers, values=values).restricted(usable, expected)
     lowest, highest = variable.range

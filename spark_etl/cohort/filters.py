@@ -32,6 +32,9 @@ def _among(column: pa.Array, values: list[str], where: str) -> pa.Array:
         wanted = cells.cast_if_clean(pa.array(numbers, pa.string()), pa.float64())
         if wanted is None:
             raise InputError(f"{where}: the column holds numbers, and keep or drop lists text")
+        # Cells with a code such as -999 were emptied as they were read.
+        if set(wanted.to_pylist()) & set(cells.CODES_FOR_MISSING):
+            wanted = pa.array([*wanted.to_pylist(), None], pa.float64())
         return pc.is_in(column.cast(pa.float64()), wanted)
     lowered = pa.array([cells.category_text(value).lower() for value in values], pa.string())
     return pc.is_in(pc.utf8_lower(cells.as_category(column, where)), lowered)
@@ -43,7 +46,10 @@ def _comparable(column: pa.Array, bound: float | date, where: str) -> pa.Array:
 
 
 def passes(rows: pa.Table, condition: Filter) -> pa.Array:
-    """Whether each row meets the condition. A missing value meets only `drop`."""
+    """Whether each row meets the condition. A missing value meets only `drop`.
+
+    Listing a code such as -999 lists the missing values.
+    """
     name = tested_column(condition, rows.column_names)
     column, where = cells.as_array(rows[name]), f"filters, column '{name}'"
     met = pa.repeat(True, len(rows))

@@ -128,6 +128,15 @@ def test_a_filter_on_a_column_of_booleans_takes_numbers_too(tmp_path, value):
     assert rows["exclusion"].notna().tolist() == [True, True, False, False]
 
 
+def test_a_code_for_missing_is_no_number_and_a_filter_may_still_name_it(tmp_path):
+    text = "person_id,image,waist\n1,a.png,90\n2,b.png,-999\n3,c.png,101"
+    extra = {"x.csv": "person_id,hip\n1,-99\n2,100.5\n3,99"}
+    keys = 'extras.file = "records/x.csv"\nfilters = { column = "waist", drop = -999 }'
+    rows = build(manifest(tmp_path, text, files=extra, keys=keys))
+    assert rows[["waist", "hip"]].fillna(0).to_numpy().tolist() == [[90, 0], [0, 100.5], [101, 99]]
+    assert rows["exclusion"].notna().tolist() == [False, True, False]
+
+
 def test_eyes_that_differ_in_label_are_no_problem(tmp_path):
     assert (
         check_cohort(manifest(tmp_path, "person_id,image,label\n1,l.png,0\n1,r.png,1"), "c") == []

@@ -195,3 +195,16 @@ def test_random_dates_come_back_as_written(pattern):
 
 def test_a_failed_formula_does_not_turn_numbers_into_categories():
     assert parse(cells.infer_type, ["27.5", "#DIV/0!", "31"]).to_pylist() == [27.5, None, 31]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (["90", "-999", None, "999"], [90, None, None, 999]),
+        ([-2.5, -99.0, 1.0], [-2.5, None, 1]),
+        ([-9999, -9999], [None, None]),
+        ([-80, -99, -999, 40], [-80, -99, None, 40]),
+    ],
+)
+def test_a_code_for_missing_in_the_users_own_column_is_missing(given, expected):
+    assert cells.infer_type(pa.array(given), "here").to_pylist() == expected
