@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 from cvd_core import risk_equations
 from cvd_core.clinical.equations import EQUATIONS
 from cvd_core.covariates import numbers_in
-from cvd_core.targets import Prevalent
 from cvd_ray.features.store import PARTITION_ROWS
+from cvd_ray.networks.ensemble import ensemble_mean
 from cvd_ray.scoring.rows import Partition, Scored, point_estimates
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    """The mean of a regression and a network in every pass, which halves the network's interval."""
+    """The mean of a regression and a network, which are scored before it."""
 
     name: str
     regression: str
@@ -25,16 +25,7 @@ class Ensemble:
 
     def score(self, partition: Partition) -> Scored:
         first, second = partition.scored[self.regression], partition.scored[self.network]
-        fixed, sampled = first.summary, second.summary
-        ends = (sampled.score, sampled.low, sampled.high)
-        score, low, high = ((fixed.score + end) / 2 for end in ends)
-        summary = point_estimates(score)._replace(
-            low=low,
-            high=high,
-            sd=np.where(np.isnan(score), np.nan, sampled.sd / 2),
-            confident=Prevalent().derived(score, low, high, {})["confident"],
-            corrected_score=(fixed.corrected_score + sampled.corrected_score) / 2,
-        )
+        summary = ensemble_mean(first.summary, second.summary)
         grading = first.grading if second.grading is None else second.grading
         return Scored(summary, pc.coalesce(first.lacks, second.lacks), grading)
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvd_core import storage, tables
-from cvd_core.models import THRESHOLD
 from cvd_core.outputs import model_folder
 from cvd_core.outputs.provenance import Provenance, fingerprint
 from cvd_core.study import Study
+from cvd_ray.networks.ensemble import ensemble_mean
 from cvd_ray.networks.predictor import Summary
 from cvd_ray.training.jobs import SCORED, Job
 from cvd_ray.training.plan import Plan
@@ -117,13 +117,14 @@ def _fold_rows(name: str, job: Job, photographs: pa.Table, is_here: np.ndarray) 
 
 
 def _ensemble(name: str, members: list[pa.Table]) -> pa.Table:
-    """The mean of the members in every pass. A regression's passes all equal its score."""
+    """Return the ensemble's rows, for the photographs that both of its members scored."""
     frames = [member.to_pandas().set_index("image_id") for member in members]
     shared = pd.concat(frames, axis=1, join="inner").index
-    frames = [frame.loc[shared] for frame in frames]
-    rows = frames[-1].assign(model=name)
-    for column in ("score", "corrected_score", "low", "high"):
-        rows[column] = sum(frame[column].fillna(frame["score"]) for frame in frames) / len(frames)
-    rows["sd"] = sum(frame["sd"].fillna(0) for frame in frames) / len(frames)
-    rows["confident"] = (rows["low"] > THRESHOLD) | (rows["high"] < THRESHOLD)
+    regression, network = (frame.loc[shared] for frame in frames)
+    mean = ensemble_mean(_summary(regression), _summary(network))
+    rows = network.assign(model=name, **mean._asdict()).astype({"confident": "boolean"})
     return pa.Table.from_pandas(rows.reset_index(), SCHEMA, preserve_index=False)
+
+
+def _summary(rows: pd.DataFrame) -> Summary:
+    return Summary(*(rows[column].to_numpy(float, na_value=np.nan) for column in Summary._fields))
