@@ -39,7 +39,8 @@ def pce_category(risk: pd.Series) -> pd.Series:
 
 def _columns(equation: Equation, cohort_rows: pd.DataFrame) -> Columns:
     rows = cohort_rows.reindex(columns=list(equation.columns))
-    rows["sex"] = rows["sex"].astype(object).map({"F": 0.0, "M": 1.0})
+    if "sex" in rows:
+        rows["sex"] = rows["sex"].astype(object).map({"F": 0.0, "M": 1.0})
     numbers = {
         name: rows[name].astype("Float64").to_numpy(float, na_value=np.nan)
         for name in equation.inputs
@@ -55,7 +56,7 @@ def _reasons(equation: Equation, given: Columns) -> np.ndarray:
     """The first thing that stands in the way of each row, or None."""
     obstacles = {f"missing {name}": np.isnan(given[name]) for name in equation.inputs}
     obstacles |= {each.reason: each.applies(given) for each in equation.restrictions}
-    reasons = np.full(len(given["sex"]), None)
+    reasons = np.full(len(given[equation.inputs[0]]), None)
     for reason, applies in reversed(obstacles.items()):
         reasons[applies] = reason
     return reasons
