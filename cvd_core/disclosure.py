@@ -14,9 +14,3 @@ HIDDEN = f"<{SMALLEST_COUNT}"
 def rounded(counts: Any) -> Any:
     """One count, or an array of them, as it may be shown. 0 stands for a hidden count."""
     return (counts + 2) // 5 * 5 * (counts >= SMALLEST_COUNT)
-
-
-def count_text(count: int) -> str:
-    """A count as it may be written, such as "1,235" or "<8"."""
-    shown = rounded(count)
-    return f"{shown:,}" if shown else HIDDEN
