@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cvd_core.clinical.definitions import shares_codes
 from cvd_core.clinical.variables import BUILT_IN_VARIABLES
-from cvd_core.models import PREVALENT, ModelSpec
+from cvd_core.models import ModelSpec
 from cvd_core.settings.definitions import Definitions
 from cvd_core.tables import OutcomeColumns
 
@@ -59,7 +59,7 @@ class Leakage:
 
     def _of_disease(self, name: str, spec: ModelSpec) -> str | None:
         """A diagnosis by the index date is a fair input for anything but prevalent disease."""
-        if spec.target != PREVALENT:
+        if spec.score_kind != "probability":
             return None
         if name == spec.outcome:
             return "is the target"

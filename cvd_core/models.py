@@ -26,6 +26,8 @@ RECALIBRATED = "_recalibrated"
 Method = Literal["network", "logistic", "cox", "ensemble", "equation", "column"]
 ScoreKind = Literal["probability", "risk", "value"]
 """A probability of prevalent disease, a risk by a horizon, or a predicted number."""
+_SCORE_KINDS: dict[str, ScoreKind] = {PREVALENT: "probability", INCIDENT: "risk"}
+"""By the target's name. Any other name is that of a numeric column."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,7 @@ class ModelSpec:
 
     @property
     def score_kind(self) -> ScoreKind:
-        kinds: dict[str, ScoreKind] = {PREVALENT: "probability", INCIDENT: "risk"}
-        return kinds.get(self.target, "value")
+        return _SCORE_KINDS.get(self.target, "value")
 
 
 _ALL_INPUTS = (PHOTOGRAPH, *RISK_FACTORS)
