@@ -121,13 +121,13 @@ def _section(name: str) -> Iterable[str]:
 
 
 def study_template(format: str) -> str:
-    built_in = {"definitions": BUILT_IN_DEFINITIONS, "variables": BUILT_IN_VARIABLES}
+    definitions, variables = ", ".join(BUILT_IN_DEFINITIONS), ", ".join(BUILT_IN_VARIABLES)
     lines = [
         "# A cvd study. Paths are relative to this file, or s3://. Commented keys show defaults.",
         "# Run `cvd check` on it, then `cvd run`.\n",
-        *_keys(Study.model_construct(), leave_out=("cohorts", "variables", *_SECTIONS)),
+        *_keys(Study.model_construct(cohorts={}), leave_out=("cohorts", "variables", *_SECTIONS)),
         *_cohort(format),
-        _TABLES.format(**{kind: ", ".join(names) for kind, names in built_in.items()}),
+        _TABLES.format(definitions=definitions, variables=variables),
         *(line for name in _SECTIONS for line in _section(name)),
     ]
     return "\n".join(lines) + "\n"

@@ -1,6 +1,6 @@
 """What would stop training, found before any engine starts."""
 
-from cvd_core import tables
+from cvd_core import progress, tables
 from cvd_core.cores import usable_cores
 from cvd_core.errors import InputError
 from cvd_core.inputs.manifests import read_manifest
@@ -61,7 +61,7 @@ def _sees(study: Study) -> bool:
 def _check_files(study: Study) -> None:
     settings = study.training
     if _sees(study) and (settings.init_file or not settings.can_fine_tune):
-        backbones.describe(settings)
+        progress.say(backbones.check(settings))
     if settings.pretraining_manifest:
         read_manifest(settings.pretraining_manifest, settings.pretraining_images)
 

@@ -304,7 +304,8 @@ CATALOG = {
         VALUES (4329847, 312327), (4336464, 4336464), (21601782, 1308216)
         AS t(ancestor_concept_id, descendant_concept_id)""",
     "observation": """
-        VALUES (1, 43054909, DATE '2015-05-01', 45881517), (2, 4310250, DATE '2015-05-01', NULL)
+        VALUES (1, 43054909, DATE '2015-05-01', 45881517), (2, 4310250, DATE '2015-05-01', NULL),
+            (3, 4298794, DATE '2015-05-01', 4188540), (4, 4144272, DATE '2015-05-01', 4188540)
         AS t(person_id, observation_concept_id, observation_date, value_as_concept_id)""",
     "drug_exposure": """
         VALUES (1, 1308216, DATE '2014-01-01', DATE '2015-05-02'),
@@ -332,7 +333,7 @@ def test_a_catalog_is_read_in_place_through_spark_connect(spark_connect, tmp_pat
     assert rows["label"].tolist() == [1, 0, 0, 0]
     assert (rows["event"].tolist(), rows["bypass_event"].tolist()) == ([-1, 1, 0, 0], [0, 0, 1, 0])
     assert rows["first_bypass_date"][2] == date(2016, 6, 1)
-    assert (rows["smoker"].tolist(), rows["bp_treated"].tolist()) == ([1, 0, -1, -1], [1, 0, 0, 0])
+    assert (rows["smoker"].tolist(), rows["bp_treated"].tolist()) == ([1, 0, 0, -1], [1, 0, 0, 0])
     assert set(rows["ethnicity"]) == {"black"}
     assert facts_of(study).unknown_without_concepts == ["diabetes", "hypertension"]
     require_current(study.layout.cohort("c"), cohort_provenance(study, "c"), "cohort")

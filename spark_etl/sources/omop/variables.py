@@ -16,6 +16,7 @@ from spark_etl.sources.selection import Selection
 
 # A prescription is taken to last somewhat past its recorded end, as refills come late.
 _GRACE = np.timedelta64(30, "D")
+_NO = (4188540, 45878245)  # In SNOMED and in LOINC.
 
 
 def look_up(ids: pa.Array, meanings: Mapping[int, object], target: pa.DataType) -> pa.Array:
@@ -75,7 +76,9 @@ class Variables:
             rows = rows.about(name).photographed()
             stated = look_up(rows.ids("value"), variable.omop_answers, pa.bool_())
             implied = look_up(rows.ids("concept"), variable.omop_answers, pa.bool_())
-            value = pc.coalesce(stated, implied)
+            # "Smoker: no" is a non-smoker, but "never smoked: no" does not say what someone is now.
+            denied = pc.if_else(implied, False, None)
+            value = pc.coalesce(stated, pc.if_else(among(rows.ids("value"), _NO), denied, implied))
             rows, number = rows.keep(to_numpy(value.is_valid())), self.selection.numbers[name]
             dates = rows.event_dates("date")
             yield MEASUREMENTS(
