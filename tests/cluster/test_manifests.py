@@ -11,6 +11,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
+from packaging.specifiers import SpecifierSet
 
 from cvd_core import __version__
 
@@ -92,3 +93,9 @@ def test_plain_install_has_what_both_engines_images_have():
     groups = [project["dependency-groups"][name] for name in ("core", "spark", "ray")]
     needed = {entry for group in groups for entry in group if isinstance(entry, str)}
     assert set(project["project"]["dependencies"]) == needed
+
+
+def test_no_python_is_allowed_on_which_tensorflow_cannot_be_installed():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    allowed = SpecifierSet(project["requires-python"])
+    assert list(allowed.filter(["3.10", "3.11", "3.13.5", "3.14"])) == ["3.11", "3.13.5"]

@@ -185,6 +185,10 @@ def test_a_mixed_precision_step_follows_the_float32_one(one_step):
 
 
 def test_each_block_learns_at_a_share_of_the_next_ones_rate_also_under_xla(one_step):
+    from tensorflow.python.framework.config import disable_op_determinism
+
+    # Tests of scoring turn it on for this whole process, and XLA has no such gradient of pooling.
+    disable_op_determinism()
     step, exact = one_step
     decayed = step(layer_decay=0.5, xla=True)
     shares = {"head/logit": 1, "backbone/conv5_block1_2_conv": 1, "backbone/conv1_conv": 0.5**4}
