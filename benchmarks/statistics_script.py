@@ -34,7 +34,7 @@ def delong_p(case: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
     return float(2 * norm.sf(abs(gaps[0].mean()) / se))
 
 
-def present_disease(rows: pd.DataFrame, score: str) -> dict[str, float]:
+def prevalent(rows: pd.DataFrame, score: str) -> dict[str, float]:
     roc_curve(rows["label"], rows[score])
     (tn, fp), (fn, tp) = confusion_matrix(rows["label"], rows[score] >= 0.5)
     LogisticRegression(C=np.inf, solver="newton-cholesky").fit(
@@ -50,7 +50,7 @@ def present_disease(rows: pd.DataFrame, score: str) -> dict[str, float]:
     }
 
 
-def future_disease(rows: pd.DataFrame, score: str) -> dict[str, float]:
+def incident(rows: pd.DataFrame, score: str) -> dict[str, float]:
     follow_up = rows[["time_years"]].assign(ended=rows["event"] == 1)
     groupings = {
         "risk_groups": pd.qcut(rows[score], [0, 0.2, 0.8, 1], ["low", "intermediate", "high"]),
@@ -61,7 +61,7 @@ def future_disease(rows: pd.DataFrame, score: str) -> dict[str, float]:
         for _, members in follow_up.groupby(group, observed=True):
             KaplanMeierFitter().fit(members["time_years"], members["ended"])
         test = multivariate_logrank_test(follow_up["time_years"], group, follow_up["ended"])
-        estimates[f"logrank:{name}"] = test.test_statistic
+        estimates[f"logrank_naive:{name}"] = test.test_statistic
         terms = pd.get_dummies(group, drop_first=True)
         for statistic, covariates in (("hr", []), ("hr_adjusted", ["age", "male"])):
             data = pd.concat([follow_up, terms, rows[covariates]], axis=1)
@@ -73,7 +73,7 @@ def future_disease(rows: pd.DataFrame, score: str) -> dict[str, float]:
 def main(path: str, resamples: int) -> None:
     rows = pd.read_csv(path).assign(male=lambda rows: rows["sex"] == "M")
     case, at_risk = rows["label"].to_numpy() == 1, rows.dropna(subset="time_years")
-    estimates = {s: present_disease(rows, s) | future_disease(at_risk, s) for s in SCORES}
+    estimates = {s: prevalent(rows, s) | incident(at_risk, s) for s in SCORES}
     p_value = delong_p(case, *(rows[score].to_numpy() for score in SCORES))
     started = time.perf_counter()
     intervals = [bootstrap(case, rows[score].to_numpy(), resamples) for score in SCORES]

@@ -205,7 +205,7 @@ def _stop(spark: SparkSession) -> None:
 
 def _local_heap() -> str:
     memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
-    return f"{min(memory_mb // 3, 1536 * usable_cores())}m"
+    return f"{min(memory_mb // 3, 1280 * usable_cores())}m"
 
 
 def _java_options(scratch: str) -> list[str]:
