@@ -20,7 +20,7 @@ _SETTINGS = {
         "optimizer": "adam",
         "learning_rate": 0.002,
     },
-    # Each network that sees the photograph is trained from the pixels up, so there are only four.
+    # Each network that sees the photograph is trained from the pixels up, so there are only three.
     "models": {
         **{name: {} for name in ("logistic", "image", "clinical", "multimodal")},
         **{name: {} for name in ("pce", "framingham")},
@@ -28,6 +28,8 @@ _SETTINGS = {
         "retina_risk": {
             "inputs": ["photograph", *_RISK_FACTORS],
             "target": "incident",
+            # A hundred events are too few to teach a backbone, so this one leaves it frozen.
+            "method": "cox",
             "baseline": "base_risk",
         },
         "retinal_age": {"inputs": ["photograph"], "target": "age"},

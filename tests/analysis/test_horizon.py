@@ -232,3 +232,12 @@ def test_intervals_cover_the_truth_with_two_eyes_a_person():
 def test_noise_seldom_seems_to_add_to_a_baseline():
     random = np.random.default_rng(0)
     assert max(shares([false_gains(simulate(random, 500)) for _ in range(200)]).values()) < 0.09
+
+
+def test_noise_is_seldom_said_to_harm_a_baseline():
+    random, harmful = np.random.default_rng(0), 0
+    for _ in range(40):
+        baseline, noise = random.normal(size=(2, 150))
+        timeline = Timeline.of(random.exponential(np.exp(-baseline)), random.random(150) < 0.5)
+        harmful += AddedValue(noise, baseline, timeline).harrell_c_added_corrected(None).ci_high < 0
+    assert harmful <= 3

@@ -78,10 +78,15 @@ class AddedValue:
         return replace(self._with.apparent.minus(self._without.apparent, person), p_value=None)
 
     def harrell_c_added_corrected(self, person: np.ndarray | None) -> Estimate:
-        """The gain and its interval, less what comes of fitting and judging on the same rows."""
+        """The gain, less what comes of fitting and judging on the same rows.
+
+        The interval covers the apparent gain's too. A useless score's apparent gain hardly varies,
+        so moving that narrow interval by the optimism would claim that the score does harm.
+        """
         gain = self.harrell_c_added(person)
         optimism = self._with.optimism(person) - self._without.optimism(person)
-        low, high = (None if end is None else end - optimism for end in (gain.ci_low, gain.ci_high))
+        low = None if gain.ci_low is None else gain.ci_low - max(optimism, 0)
+        high = None if gain.ci_high is None else gain.ci_high - min(optimism, 0)
         return replace(gain, estimate=gain.estimate - optimism, ci_low=low, ci_high=high)
 
     def likelihood_ratio(self) -> Estimate:
