@@ -174,7 +174,8 @@ def _value(evidence: Evidence, question: Question, at: Evaluation, model: str) -
         if ratio and (followed.cohort, followed.split) == (at.cohort, at.split):
             rate = _verdict(ratio, 1, "more", "less", "no clear difference in")
             yield (
-                f"A higher {names.variable(target)} gap, predicted minus true, went with {rate} "
+                f"A higher {names.variable(target)} gap (predicted minus true, less its trend) "
+                f"went with {rate} "
                 f"{evidence.disease('incident', evidence.primary)}: the hazard ratio per standard "
                 f"deviation was {ratio.stated()}, adjusted for {names.listed(ratio.covariates)}."
             )

@@ -43,7 +43,8 @@ def _question(evidence: Evidence, name: str, model: ModelRecord) -> str:
     inputs = names.inputs(facts) if facts else ""
     words = _predicts(evidence, model) + f" from {inputs}" * bool(inputs)
     if "events" in index.counts:
-        words += f", having learnt from {cells.stored_count(index.counts['events']).text} events"
+        rows = cells.stored_count(index.counts["events"]).text
+        words += f", having learnt from {rows} photographs' rows with an event"
     return words + f", on the rows of “{index.twin_of}”, whose twin it is" * bool(index.twin_of)
 
 
