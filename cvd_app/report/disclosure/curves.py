@@ -39,10 +39,14 @@ def net_benefit(stored: pd.DataFrame) -> pd.DataFrame:
     true = weight * smoothed(hits, positives.to_numpy())
     false = smoothed(positives, positives.to_numpy()) - true
     odds, everyone = stored["threshold"] / (1 - stored["threshold"]), weight * shown(events)
+    others = shown(n) - everyone
+    if positives.iloc[-1] == rounded(int(n)):
+        # Where a model treats everyone, smoothing must not part its curve from treating everyone.
+        everyone, others = true[-1], false[-1]
     is_known = (stored["positive_events"] >= SMALLEST_COUNT) & expected.notna()
     return stored[["threshold"]].assign(
         net_benefit=((true - false * odds) / shown(n)).where(is_known),
-        net_benefit_all=(everyone - (shown(n) - everyone) * odds) / shown(n),
+        net_benefit_all=(everyone - others * odds) / shown(n),
     )
 
 
