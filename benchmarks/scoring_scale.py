@@ -21,7 +21,7 @@ from cvd_core import storage, tables
 from cvd_core.models import BUILT_IN_MODELS
 from cvd_core.outputs import feature_store
 from cvd_core.outputs.backbone_spec import BackboneSpec
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 from cvd_core.study import load_study
 from cvd_ray.features.encoders import EXPORT, Encoder
 from cvd_ray.features.store import GRADING

@@ -22,7 +22,7 @@ from sklearn.preprocessing import StandardScaler
 
 from cvd_core import tables
 from cvd_core.inputs.manifests import read_manifest
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 from cvd_core.study import Study
 from cvd_ray.features.cohorts import feature_batches
 from cvd_ray.features.encoders import starting_encoder

@@ -4,9 +4,9 @@ import os
 
 import pyarrow as pa
 
+from cvd_app.definition_notes import definition_notes, describe_definitions
 from cvd_core import progress, tables
-from cvd_core.clinical.summary import definition_notes, describe_definitions
-from cvd_core.errors import InputError
+from cvd_core.errors import InputError, noting_refusal
 from cvd_core.outputs import freshness
 from cvd_core.outputs.model_folder import read_index
 from cvd_core.study import Study, load_study
@@ -15,7 +15,7 @@ from cvd_core.study import Study, load_study
 def find_problems(study: Study | str | os.PathLike[str]) -> list[str]:
     """Every problem with a study's inputs. Problems with the file itself raise InputError."""
     from cvd_ray.training.checks import check_training
-    from spark_etl.cohort.check import check_cohort, check_labels, noting_refusal
+    from spark_etl.cohort.check import check_cohort, check_labels
 
     study = study if isinstance(study, Study) else load_study(study)
     problems: list[str] = []

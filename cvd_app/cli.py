@@ -211,7 +211,7 @@ def analyze(
 ) -> None:
     """Compute the statistics of a study, or of anyone's scores (Spark)."""
     from cvd_core import storage
-    from cvd_core.outputs.layout import Layout
+    from cvd_core.layout import Layout
     from cvd_core.study import load_study
 
     _check_form(context, needed=("scores", "score", "out"))

@@ -12,7 +12,7 @@ from typing import TextIO
 
 from cvd_core import progress, storage
 from cvd_core.errors import CvdError, StorageError, traceback_for_log
-from cvd_core.outputs.layout import Layout
+from cvd_core.layout import Layout
 
 _logging = ContextVar("logging", default=False)
 

@@ -11,7 +11,7 @@ import numpy as np
 from cvd_app.report.pages import render_page
 from cvd_core import storage, tables
 from cvd_core.clinical.variables import Variable, variables_of
-from cvd_core.models import PHOTOGRAPH, THRESHOLD
+from cvd_core.models import PHOTOGRAPH
 from cvd_core.outputs import freshness
 from cvd_core.outputs.explanations import (
     CHOSEN,
@@ -24,6 +24,7 @@ from cvd_core.outputs.explanations import (
     shapley_column,
 )
 from cvd_core.study import Study
+from cvd_core.targets.prevalent import THRESHOLD
 
 Row = dict[str, Any]
 

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING
 
 from cvd_app.engine_log import engine_log
 from cvd_core import __version__, progress, storage, tables
-from cvd_core.errors import InputError
+from cvd_core.layout import Layout
 from cvd_core.outputs import freshness
-from cvd_core.outputs.layout import Layout
 from cvd_core.study import Study, load_study
 
 if TYPE_CHECKING:
@@ -45,15 +44,13 @@ def _require_cohorts(study: Study) -> None:
 
 
 def _require_models(study: Study) -> None:
-    """Refuse a model of the study's own that was trained to answer another question."""
     from cvd_core.outputs.model_folder import read_index
-    from cvd_core.outputs.model_question import changed_question
+    from cvd_core.outputs.model_question import require_same_question
 
     _require_cohorts(study)
     for name, folder in freshness.model_folders(study).items():
-        own = name not in study.brought_models
-        if own and (change := changed_question(read_index(folder), study, name)):
-            raise InputError(f"Since {name} was trained, {change}. Run `cvd train` to retrain it.")
+        if name not in study.brought_models:
+            require_same_question(read_index(folder), study, name)
 
 
 def _require_scores(study: Study) -> None:

@@ -1,6 +1,9 @@
 """Failures that are told to the user in one message, without a traceback."""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
 
 
 class CvdError(Exception):
@@ -28,6 +31,21 @@ class StorageAccessError(StorageError, InputError):
 
 class PublishConflict(CvdError):
     """Another run published the same result first."""
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    """A sentence that offers the nearest known word, or else all of them."""
+    nearest = get_close_matches(word.lower(), known, n=1, cutoff=0.5)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+@contextmanager
+def noting_refusal(problems: list[str]) -> Iterator[None]:
+    """Add a refusal to `problems`, so that the checks after it still run."""
+    try:
+        yield
+    except InputError as error:
+        problems.append(str(error))
 
 
 def traceback_for_log(error: BaseException) -> str:

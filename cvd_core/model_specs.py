@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from cvd_core.clinical.equations import EQUATIONS
+from cvd_core.errors import suggestion
 from cvd_core.models import (
     BUILT_IN_MODELS,
     INCIDENT,
@@ -11,7 +12,6 @@ from cvd_core.models import (
     RECALIBRATED,
     ModelSpec,
 )
-from cvd_core.settings.base import suggestion
 from cvd_core.settings.models import ModelSettings
 
 _TARGET_OF_METHOD = {"logistic": PREVALENT, "cox": INCIDENT}

@@ -5,6 +5,8 @@ from typing import Literal
 
 from cvd_core.clinical.equations import EQUATIONS
 from cvd_core.splits import DEVELOPMENT, INTERNAL
+from cvd_core.targets import target_of
+from cvd_core.targets.target import ScoreKind
 
 PHOTOGRAPH = "photograph"
 PREVALENT, INCIDENT = "prevalent", "incident"
@@ -18,16 +20,10 @@ RISK_FACTORS = (
     "hypertension",
 )
 """The paper's seven."""
-THRESHOLD = 0.5
-"""A probability at or above this predicts prevalent disease."""
 RECALIBRATED = "_recalibrated"
 """Follows an equation's name, for its risks after the analysis has recalibrated them."""
 
 Method = Literal["network", "logistic", "cox", "ensemble", "equation", "column"]
-ScoreKind = Literal["probability", "risk", "value"]
-"""A probability of prevalent disease, a risk by a horizon, or a predicted number."""
-_SCORE_KINDS: dict[str, ScoreKind] = {PREVALENT: "probability", INCIDENT: "risk"}
-"""By the target's name. Any other name is that of a numeric column."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,7 @@ class ModelSpec:
     method: Method = "network"
     inputs: tuple[str, ...] = ()
     target: str = PREVALENT
-    """`prevalent`, `incident` or the name of a numeric column."""
+    """A target's kind, such as `prevalent` or `incident`, or the name of a numeric column."""
     outcome: str = "cvd"
     baseline: str | None = None
     """The model that this one's added value is measured against."""
@@ -65,7 +61,7 @@ class ModelSpec:
 
     @property
     def score_kind(self) -> ScoreKind:
-        return _SCORE_KINDS.get(self.target, "value")
+        return target_of(self.target).score_kind
 
 
 _ALL_INPUTS = (PHOTOGRAPH, *RISK_FACTORS)

@@ -5,8 +5,7 @@ import pandas as pd
 
 from cvd_core import tables
 from cvd_core.covariates import matching_column
-from cvd_core.errors import InputError
-from cvd_core.settings.base import suggestion
+from cvd_core.errors import InputError, suggestion
 from cvd_core.study import Study
 
 

@@ -17,10 +17,10 @@ import pyarrow as pa
 
 from cvd_core import storage, tables
 from cvd_core.errors import InputError
+from cvd_core.layout import Layout
 from cvd_core.outputs.analysis_facts import AnalysisFacts
-from cvd_core.outputs.layout import Layout
-from cvd_core.outputs.provenance import Provenance
 from cvd_core.outputs.statistic_names import statistic_of
+from cvd_core.provenance import Provenance
 from cvd_core.risk_equations import PCE_CATEGORIES
 
 ALL = "all"

@@ -18,10 +18,10 @@ from pydantic_core import ErrorDetails
 from cvd_core import storage
 from cvd_core.clinical.variables import variables_of
 from cvd_core.errors import InputError
+from cvd_core.layout import Layout
 from cvd_core.leakage import Leakage
 from cvd_core.model_specs import completed, named_specs
 from cvd_core.models import DEFAULT_MODELS, ModelSpec
-from cvd_core.outputs.layout import Layout
 from cvd_core.settings import analysis, definitions, training
 from cvd_core.settings.analysis import AnalysisSettings
 from cvd_core.settings.base import (

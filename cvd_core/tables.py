@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from cvd_core import storage
 from cvd_core.errors import InputError
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,9 +9,9 @@ from cvd_app.report.evidence import gather
 from cvd_app.report.pages import render_page
 from cvd_app.report.study_record import source_files, wording_settings
 from cvd_core import progress, results, storage, tables
+from cvd_core.layout import Layout
 from cvd_core.outputs import freshness
-from cvd_core.outputs.layout import Layout
-from cvd_core.outputs.provenance import Provenance, fingerprint
+from cvd_core.provenance import Provenance, fingerprint
 from cvd_core.study import Study
 
 _INDEX = "report.json"

@@ -10,8 +10,8 @@ from cvd_app.report.questions import Question, is_equation, questions
 from cvd_app.report.study_record import StudyRecord, read_study
 from cvd_core.clinical.definitions import NAMED_CVD
 from cvd_core.outputs.analysis_facts import AnalysisFacts
-from cvd_core.outputs.provenance import Provenance
 from cvd_core.outputs.statistic_names import NAIVE
+from cvd_core.provenance import Provenance
 from cvd_core.results import NO_OUTCOME, UNNAMED_OUTCOME, Results
 from cvd_core.study import Study
 

@@ -14,9 +14,9 @@ from cvd_core.outputs.cohort_facts import CohortFacts
 from cvd_core.outputs.explanations import ExplanationFacts
 from cvd_core.outputs.model_folder import LEARNING_CURVES
 from cvd_core.outputs.model_index import ModelIndex
-from cvd_core.outputs.provenance import Provenance
 from cvd_core.outputs.scoring_facts import ScoringFacts
 from cvd_core.outputs.training_provenance import CohortSplit, describe_cohort
+from cvd_core.provenance import Provenance
 from cvd_core.study import Study
 
 

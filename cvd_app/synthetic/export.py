@@ -19,8 +19,7 @@ from cvd_app.synthetic.population import Population, draw_population
 from cvd_app.synthetic.study_file import claim_folder
 from cvd_app.synthetic.table_files import PARQUET, SPREADSHEET, Style, TableFiles, as_arrow
 from cvd_core import progress, storage
-from cvd_core.errors import InputError
-from cvd_core.settings.base import suggestion
+from cvd_core.errors import InputError, suggestion
 from cvd_core.tables import COHORT
 
 TRUTH = pa.schema(

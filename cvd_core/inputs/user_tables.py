@@ -20,13 +20,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cvd_core import storage
-from cvd_core.errors import InputError, StorageError
+from cvd_core.errors import InputError, StorageError, suggestion
 from cvd_core.inputs import delimited, headers
 from cvd_core.inputs.cells import as_array
 from cvd_core.inputs.delimited import MalformedText, TextLayout, header_key
 from cvd_core.inputs.near_misses import near_miss
 from cvd_core.inputs.workbooks import workbook_text
-from cvd_core.settings.base import suggestion
 
 _BATCH_ROWS = 1 << 18
 _BATCH_BYTES = 32 << 20

@@ -8,12 +8,11 @@ from cvd_core import storage
 from cvd_core.errors import InputError
 from cvd_core.inputs.cells import Cells, parse_ids, without_thousands_marks
 from cvd_core.inputs.user_tables import open_table
-from cvd_core.settings.cohorts import CohortSettings
 
 
-def withdrawal_files(settings: CohortSettings) -> list[str]:
+def withdrawal_files(patterns: list[str]) -> list[str]:
     locations = []
-    for pattern in settings.withdrawals:
+    for pattern in patterns:
         files = storage.glob(pattern)
         if not files:
             raise InputError(f"withdrawals: {pattern} matches no file")
@@ -21,10 +20,10 @@ def withdrawal_files(settings: CohortSettings) -> list[str]:
     return locations
 
 
-def read_withdrawals(settings: CohortSettings, people: Cells | None = None) -> pa.Array:
+def read_withdrawals(patterns: list[str], people: Cells | None = None) -> pa.Array:
     """The listed ids. A list that plainly writes them otherwise than `people` does is refused."""
     lists = [pa.array([], pa.string())]
-    for location in withdrawal_files(settings):
+    for location in withdrawal_files(patterns):
         lists.append(_read_list(location))
         if people is not None:
             _require_same_shape(lists[-1], people, location)

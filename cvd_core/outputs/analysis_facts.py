@@ -9,7 +9,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from cvd_core.errors import InputError
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 
 Unit = Literal["person", "photograph"]
 ScoreKind = Literal["probability", "risk", "value", "ranking"]

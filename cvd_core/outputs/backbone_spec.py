@@ -1,10 +1,11 @@
 """What a model's index says of its backbone: all that is needed to build it again."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-Pooling = Literal["cls", "mean", "both"]
+from cvd_core.settings.backbones import Pooling
+
 Colour = tuple[float, float, float]
 
 IMAGENET_MEAN: Colour = (0.485, 0.456, 0.406)

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 
 SourceName = Literal[
     "diagnoses",

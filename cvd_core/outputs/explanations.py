@@ -6,9 +6,11 @@ from typing import Literal, Self
 import pyarrow as pa
 from pydantic import BaseModel
 
-from cvd_core.models import PHOTOGRAPH, RISK_FACTORS, THRESHOLD, ScoreKind
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.models import PHOTOGRAPH, RISK_FACTORS
+from cvd_core.provenance import Provenance
 from cvd_core.tables import COHORT, SCORES
+from cvd_core.targets.prevalent import THRESHOLD
+from cvd_core.targets.target import ScoreKind
 
 CHOSEN = "chosen"
 PREDICTIONS = {

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cvd_core import storage
-from cvd_core.outputs.layout import Layout
-from cvd_core.outputs.provenance import fingerprint
+from cvd_core.layout import Layout
+from cvd_core.provenance import fingerprint
 
 KEY = ["image_id", "stamp"]
 PRETRAINING = "(pretraining)"

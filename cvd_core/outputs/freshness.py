@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from cvd_core import storage, tables
 from cvd_core.errors import InputError
-from cvd_core.outputs.provenance import Provenance, fingerprint
+from cvd_core.provenance import Provenance, fingerprint
 from cvd_core.settings.cohorts import CohortSettings
 from cvd_core.study import Study
 

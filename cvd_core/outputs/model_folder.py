@@ -20,7 +20,7 @@ from cvd_core.outputs.freshness import MODEL_INDEX
 from cvd_core.outputs.model_index import (
     ModelIndex,
 )
-from cvd_core.outputs.provenance import fingerprint, require_known_format
+from cvd_core.provenance import fingerprint, require_known_format
 
 HEAD = "head.safetensors"
 WEIGHTS = "weights.safetensors"

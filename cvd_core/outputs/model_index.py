@@ -5,11 +5,12 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from cvd_core.covariates import SEXES, Covariate
-from cvd_core.models import PHOTOGRAPH, ScoreKind
+from cvd_core.models import PHOTOGRAPH
 from cvd_core.outputs.backbone_spec import BackboneSpec
-from cvd_core.outputs.provenance import FORMAT_VERSION, package_versions
 from cvd_core.outputs.training_provenance import Record, TrainingProvenance
+from cvd_core.provenance import FORMAT_VERSION, package_versions
 from cvd_core.targets import AnyTarget, Prevalent
+from cvd_core.targets.target import ScoreKind
 
 # The paper gives the number of layers but not their widths.
 CLINICAL_WIDTHS = (16, 16, 16, 16, 16)

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from cvd_core import storage
+from cvd_core.errors import InputError
 from cvd_core.inputs.delimited import header_key
 from cvd_core.inputs.outcomes import outcome_columns
 from cvd_core.models import ModelSpec
@@ -46,6 +47,15 @@ def _reading(spec: ModelSpec, study: Study, cohort: str) -> dict[str, Any]:
         "filters": [one.model_dump(mode="json", exclude_defaults=True) for one in settings.filters],
     }
     return {key: value for key, value in reading.items() if value}
+
+
+def require_same_question(index: ModelIndex, study: Study, name: str) -> None:
+    """Refuse a model of the study's own that was trained to answer another question."""
+    if change := changed_question(index, study, name):
+        raise InputError(
+            f"The model '{name}' no longer answers this study's question: {change}. "
+            "Run `cvd train`, which replaces it, or change `output` to keep both."
+        )
 
 
 def changed_question(index: ModelIndex, study: Study, name: str | None = None) -> str | None:

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from cvd_core import progress, storage, tables
 from cvd_core.errors import PublishConflict
 from cvd_core.inputs.withdrawals import has_withdrawn, read_withdrawals
+from cvd_core.layout import Layout
 from cvd_core.outputs.feature_store import forget_photographs, forget_pretraining
 from cvd_core.outputs.freshness import has_new_withdrawals
-from cvd_core.outputs.layout import Layout
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 from cvd_core.study import Study
 
 
@@ -31,7 +31,7 @@ def purge_withdrawn(study: Study) -> None:
 
 def _withdrawals_by_cohort(study: Study) -> Iterator[tuple[str, pa.Array]]:
     """A cohort that was renamed or removed has no list of its own, so every list applies to it."""
-    lists = {name: read_withdrawals(settings) for name, settings in study.cohorts.items()}
+    lists = {name: read_withdrawals(each.withdrawals) for name, each in study.cohorts.items()}
     yield from lists.items()
     for former in set(study.layout.stored_cohorts()) - lists.keys():
         yield former, pa.concat_arrays(list(lists.values()))

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 
 
 class ScoringFacts(BaseModel):

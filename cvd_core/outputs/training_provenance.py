@@ -7,7 +7,7 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from cvd_core import tables
-from cvd_core.outputs.provenance import fingerprint
+from cvd_core.provenance import fingerprint
 from cvd_core.splits import EXTERNAL, INTERNAL, is_internal
 from cvd_core.study import Study
 

@@ -1,13 +1,13 @@
 """The keys of [training] that choose the backbone and its first weights."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from cvd_core import storage
-from cvd_core.outputs.backbone_spec import Pooling
-from cvd_core.settings.base import Section, suggestion
+from cvd_core.errors import suggestion
+from cvd_core.settings.base import Section
 
 HUB_PREFIX = "hf:"
 ONNX = ".onnx"
@@ -15,6 +15,7 @@ _BACKBONES = ["densenet169", "densenet121", "densenet-tiny", "vit"]
 _NAMED_STARTS = ["autoencoder", "random", "imagenet"]
 _WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".h5")
 
+Pooling = Literal["cls", "mean", "both"]
 _Mean = Annotated[float, Field(ge=0, le=1)]
 _Sd = Annotated[float, Field(gt=0, le=1)]
 PixelMean = tuple[_Mean, _Mean, _Mean]

@@ -14,11 +14,7 @@ from pydantic import (
 )
 
 from cvd_core import storage
-
-
-def suggestion(word: str, known: list[str]) -> str:
-    nearest = get_close_matches(word.lower(), known, n=1, cutoff=0.5)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+from cvd_core.errors import suggestion
 
 
 def _resolve(path: str, info: ValidationInfo) -> str:

@@ -20,8 +20,9 @@ from pydantic import (
 from cvd_core.clinical.codes import VOCABULARIES, CodeSet, checked_entry
 from cvd_core.clinical.definitions import BUILT_IN_DEFINITIONS, NAMED_CVD, Definition
 from cvd_core.clinical.variables import BUILT_IN_VARIABLES
+from cvd_core.errors import suggestion
 from cvd_core.inputs.code_lists import CONCEPTS, read_code_list
-from cvd_core.settings.base import Location, Section, as_list, suggestion
+from cvd_core.settings.base import Location, Section, as_list
 from cvd_core.settings.variables import COLUMN_NAME
 from cvd_core.tables import COHORT
 

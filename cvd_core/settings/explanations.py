@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, field_serializer
 
-from cvd_core.outputs.provenance import fingerprint
+from cvd_core.provenance import fingerprint
 from cvd_core.settings.base import Section, as_list
 
 

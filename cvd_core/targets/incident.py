@@ -7,12 +7,11 @@ their last interval counts exactly, so censoring within an interval causes no bi
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from cvd_core.models import INCIDENT, ScoreKind
-from cvd_core.targets.target import FEWEST_PEOPLE, Ops, Target, Tensor, people_in
+from cvd_core.targets.target import FEWEST_PEOPLE, Ops, ScoreKind, Target, Tensor, people_in
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,8 +24,8 @@ _LOG_LIMITS = (-30.0, 7.0)
 
 
 class Incident(Target):
-    kind: Literal["incident"] = "incident"
-    name: str = INCIDENT
+    kind: str = "incident"
+    name: str = "incident"
     horizon_years: float
     intervals: int = 1
     """Of equal length, up to the horizon."""

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from cvd_core.models import ScoreKind
-from cvd_core.targets.target import FEWEST_PEOPLE, Ops, Target, Tensor, coarsened, people_in
+from cvd_core.targets.target import (
+    FEWEST_PEOPLE,
+    Ops,
+    ScoreKind,
+    Target,
+    Tensor,
+    coarsened,
+    people_in,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 class Numeric(Target):
-    kind: Literal["numeric"] = "numeric"
+    kind: str = "numeric"
     mean: float = 0.0
     scale: float = 1.0
     gap_trend: tuple[float, float] | None = None

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from cvd_core.models import PREVALENT, THRESHOLD, ScoreKind
 from cvd_core.prior_correction import prior_corrected
-from cvd_core.targets.target import FEWEST_PEOPLE, Ops, Target, Tensor, people_in
+from cvd_core.targets.target import FEWEST_PEOPLE, Ops, ScoreKind, Target, Tensor, people_in
 
 if TYPE_CHECKING:
     import pandas as pd
 
+THRESHOLD = 0.5
+"""A probability at or above this predicts prevalent disease."""
 _CLASSES = {"cases": 1, "controls": 0}
 
 
 class Prevalent(Target):
-    kind: Literal["prevalent"] = "prevalent"
-    name: str = PREVALENT
+    kind: str = "prevalent"
+    name: str = "prevalent"
     control_fraction: float = 1.0
     """The share of controls kept. Adding its logarithm to a logit restores the prevalence."""
 

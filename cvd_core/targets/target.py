@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from cvd_core.models import ScoreKind
-
 if TYPE_CHECKING:
     import pandas as pd
+
+ScoreKind = Literal["probability", "risk", "value"]
+"""A probability of prevalent disease, a risk by a horizon, or a predicted number."""
 
 Tensor = Any
 Ops = Any
@@ -53,6 +54,8 @@ class Target(BaseModel):
 
     name: str
     """As the study file gives it."""
+    kind: str
+    """Each subclass has its own. It is also the name, unless that is a column's."""
 
     score_kind: ClassVar[ScoreKind]
     depends_on_outcome: ClassVar[bool] = True

@@ -9,7 +9,7 @@ from typing import Any
 from cvd_core import storage
 from cvd_core.errors import InputError
 from cvd_core.outputs.backbone_spec import BackboneSpec
-from cvd_core.outputs.provenance import fingerprint
+from cvd_core.provenance import fingerprint
 from cvd_core.settings.backbones import BackboneSettings
 from cvd_ray.backbones.densenet import DenseNet
 from cvd_ray.backbones.interface import Backbone

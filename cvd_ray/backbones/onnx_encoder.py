@@ -8,9 +8,9 @@ import numpy as np
 
 from cvd_core import storage
 from cvd_core.errors import InputError
-from cvd_core.outputs.backbone_spec import BackboneSpec, Pooling
-from cvd_core.outputs.provenance import fingerprint
-from cvd_core.settings.backbones import ONNX, BackboneSettings
+from cvd_core.outputs.backbone_spec import BackboneSpec
+from cvd_core.provenance import fingerprint
+from cvd_core.settings.backbones import ONNX, BackboneSettings, Pooling
 from cvd_ray.backbones.interface import Backbone, pixel_scaling
 
 if TYPE_CHECKING:

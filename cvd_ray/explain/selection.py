@@ -5,10 +5,11 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from cvd_core.models import THRESHOLD, ScoreKind
 from cvd_core.outputs.explanations import CHOSEN, HIGH, LOW, PREDICTIONS
 from cvd_core.settings.explanations import ExplanationSettings
 from cvd_core.splits import uniform
+from cvd_core.targets.prevalent import THRESHOLD
+from cvd_core.targets.target import ScoreKind
 
 FEWEST_PEOPLE = 2
 """The average of one person would be that person's own row."""

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cvd_core import progress, storage, tables
-from cvd_core.errors import InputError
+from cvd_core.errors import InputError, suggestion
 from cvd_core.outputs import freshness, model_folder
 from cvd_core.outputs.explanations import (
     ExplainedModel,
@@ -18,7 +18,6 @@ from cvd_core.outputs.explanations import (
 )
 from cvd_core.outputs.model_index import ModelIndex
 from cvd_core.outputs.scoring_facts import ScoringFacts
-from cvd_core.settings.base import suggestion
 from cvd_core.study import Study
 from cvd_ray import datasets
 from cvd_ray.explain.saliency import saliency_method

@@ -9,7 +9,7 @@ from cvd_core import __version__, progress, storage
 from cvd_core.outputs.backbone_spec import BackboneSpec
 from cvd_core.outputs.model_folder import WEIGHTS, files_folder
 from cvd_core.outputs.model_index import ModelIndex
-from cvd_core.outputs.provenance import fingerprint
+from cvd_core.provenance import fingerprint
 from cvd_core.study import Study
 from cvd_ray import backbones
 from cvd_ray.environment import load_tensorflow

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from cvd_core import progress
 from cvd_core.covariates import matching_column
+from cvd_core.layout import Layout
 from cvd_core.outputs.feature_store import store_of
-from cvd_core.outputs.layout import Layout
 from cvd_core.outputs.scoring_facts import ScoringFacts
 from cvd_core.settings.scoring import ScoringSettings
 from cvd_ray import datasets

@@ -7,11 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cvd_core import progress, tables
-from cvd_core.errors import InputError
+from cvd_core.errors import InputError, suggestion
 from cvd_core.outputs import freshness
 from cvd_core.outputs.feature_store import store_of
-from cvd_core.outputs.provenance import Provenance
-from cvd_core.settings.base import suggestion
+from cvd_core.provenance import Provenance
 from cvd_core.study import Study
 from cvd_ray import datasets
 from cvd_ray.features import hardware

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from cvd_core.errors import CvdError, InputError
 from cvd_core.outputs import model_folder
 from cvd_core.outputs.model_index import ModelIndex
-from cvd_core.outputs.provenance import fingerprint
+from cvd_core.provenance import fingerprint
 from cvd_ray.features.encoders import EXPORT, Encoder
 from cvd_ray.networks.predictor import Predictor
 from cvd_ray.photographs.version import PREPROCESSING_VERSION

@@ -13,11 +13,11 @@ from cvd_core.clinical.equations import EQUATIONS
 from cvd_core.clinical.variables import Variable, variables_of
 from cvd_core.errors import InputError
 from cvd_core.inputs import manifests
+from cvd_core.layout import Layout
 from cvd_core.outputs import freshness
 from cvd_core.outputs.feature_store import keep_only, store_of
-from cvd_core.outputs.layout import Layout
 from cvd_core.outputs.model_index import ModelIndex
-from cvd_core.outputs.provenance import Provenance, fingerprint
+from cvd_core.provenance import Provenance, fingerprint
 from cvd_core.ready_made_risks import check_ready_made_risks
 from cvd_core.settings.scoring import Precision, ScoringSettings
 from cvd_core.settings.variables import VariableSettings

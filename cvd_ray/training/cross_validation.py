@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from cvd_core import storage, tables
 from cvd_core.outputs import model_folder
-from cvd_core.outputs.provenance import Provenance, fingerprint
+from cvd_core.provenance import Provenance, fingerprint
 from cvd_core.study import Study
 from cvd_ray.networks.ensemble import ensemble_mean
 from cvd_ray.networks.predictor import Summary

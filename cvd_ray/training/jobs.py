@@ -11,7 +11,7 @@ from cvd_core.errors import InputError
 from cvd_core.outputs.backbone_spec import BackboneSpec
 from cvd_core.outputs.model_folder import StoredFile
 from cvd_core.outputs.model_index import ModelIndex, Recipe
-from cvd_core.outputs.provenance import fingerprint
+from cvd_core.provenance import fingerprint
 from cvd_core.settings.training import TrainingSettings
 from cvd_core.splits import DEVELOPMENT
 from cvd_ray import backbones

@@ -13,8 +13,8 @@ from cvd_core.models import ModelSpec
 from cvd_core.outputs.backbone_spec import BackboneSpec
 from cvd_core.outputs.model_index import HeadShape, ModelIndex, Recipe
 from cvd_core.outputs.model_question import definitions_of
-from cvd_core.outputs.provenance import fingerprint
 from cvd_core.outputs.training_provenance import TrainingProvenance, describe_split
+from cvd_core.provenance import fingerprint
 from cvd_core.splits import DEVELOPMENT
 from cvd_core.study import Study
 from cvd_core.targets import AnyTarget, target_of

@@ -8,8 +8,8 @@ import safetensors.numpy
 
 from cvd_core import storage
 from cvd_core.outputs.model_folder import WEIGHTS, StoredFile
-from cvd_core.outputs.provenance import fingerprint
 from cvd_core.outputs.training_provenance import TrainingProvenance
+from cvd_core.provenance import fingerprint
 from cvd_core.splits import DEVELOPMENT
 from cvd_ray import backbones
 from cvd_ray.features import cohorts

@@ -11,7 +11,7 @@ from cvd_core.covariates import matching_column
 from cvd_core.inputs.manifests import read_manifest
 from cvd_core.inputs.withdrawals import has_withdrawn, loosely, read_withdrawals
 from cvd_core.outputs.feature_store import PRETRAINING
-from cvd_core.outputs.provenance import fingerprint
+from cvd_core.provenance import fingerprint
 from cvd_core.splits import DEVELOPMENT, stratified_folds, uniform
 from cvd_core.study import Study
 
@@ -85,7 +85,9 @@ def pretraining_rows(study: Study, development: pd.DataFrame) -> Pretraining:
         own = development[(development["split"] == DEVELOPMENT) & ~is_aside]
         return Pretraining(own.dropna(subset=FILE))
     listed = read_manifest(settings.pretraining_manifest, settings.pretraining_images)
-    withdrawals = pa.concat_arrays(list(map(read_withdrawals, study.cohorts.values())))
+    withdrawals = read_withdrawals(
+        [at for each in study.cohorts.values() for at in each.withdrawals]
+    )
     evaluated = pa.array(held_out_rows(study)["person_id"].dropna().tolist(), pa.string())
     people = listed["person_id"]
     withdrawn = has_withdrawn(people, withdrawals)

@@ -10,7 +10,7 @@ from cvd_core.outputs import feature_store, model_folder
 from cvd_core.outputs.freshness import MODEL_INDEX
 from cvd_core.outputs.model_index import ModelIndex
 from cvd_core.outputs.model_question import changed_question
-from cvd_core.outputs.provenance import fingerprint
+from cvd_core.provenance import fingerprint
 from cvd_core.study import Study
 from cvd_ray import resources
 from cvd_ray.features.store import forget_backbones

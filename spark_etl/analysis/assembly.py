@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from cvd_core.clinical.variables import BUILT_IN_VARIABLES
 from cvd_core.errors import InputError
 from cvd_core.inputs import cells
-from cvd_core.models import RISK_FACTORS, THRESHOLD
+from cvd_core.models import RISK_FACTORS
 from cvd_core.results import NO_OUTCOME, SHARP
 from cvd_core.settings.analysis import AnalysisSettings
+from cvd_core.targets.prevalent import THRESHOLD
 from spark_etl.analysis.estimates.survival_curves import FINEST_GRID
 from spark_etl.analysis.sample import (
     MISSING,

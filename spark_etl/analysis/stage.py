@@ -11,7 +11,7 @@ from cvd_core import progress, results, storage, tables
 from cvd_core.errors import InputError
 from cvd_core.outputs import freshness
 from cvd_core.outputs.analysis_facts import AnalysisFacts
-from cvd_core.outputs.provenance import Provenance, fingerprint
+from cvd_core.provenance import Provenance, fingerprint
 from cvd_core.results import Results
 from cvd_core.study import Study
 from spark_etl.analysis.execution import Frames, compute

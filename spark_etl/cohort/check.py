@@ -1,7 +1,5 @@
 """Finding the problems of a cohort's inputs in seconds, from their headers and first rows."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 
@@ -9,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from cvd_core import progress, storage
-from cvd_core.errors import InputError
+from cvd_core.errors import noting_refusal
 from cvd_core.inputs.manifests import has_labels
 from cvd_core.inputs.withdrawals import read_withdrawals
-from cvd_core.models import PREVALENT
 from cvd_core.outputs.freshness import photograph_files
 from cvd_core.study import Study
 from cvd_core.tables import OutcomeColumns
@@ -31,15 +28,6 @@ from spark_etl.sources.validation import Validation
 _PHOTOGRAPHS_TRIED = 200
 
 
-@contextmanager
-def noting_refusal(problems: list[str]) -> Iterator[None]:
-    """Add a refusal to `problems`, so that the checks after it still run."""
-    try:
-        yield
-    except InputError as error:
-        problems.append(str(error))
-
-
 def check_cohort(study: Study, name: str, *, find_photographs: bool = False) -> list[str]:
     """What would stop `cvd cohort`, as far as the start of each file shows. Prints its notes.
 
@@ -48,7 +36,7 @@ def check_cohort(study: Study, name: str, *, find_photographs: bool = False) -> 
     settings = study.cohorts[name]
     problems: list[str] = []
     with noting_refusal(problems):
-        read_withdrawals(settings)
+        read_withdrawals(settings.withdrawals)
     with noting_refusal(problems):
         reader = open_reader(study, name, quick=True)
         listing = list_photographs(study, name, reader, photograph_files(settings))
@@ -72,10 +60,11 @@ def check_labels(study: Study) -> list[str]:
     """
     cohorts = [study.cohorts[name] for name in study.development_cohorts]
     trained = [spec for spec in study.model_specs.values() if spec.is_trained]
+    of_labels = [spec for spec in trained if spec.score_kind == "probability"]
     if any(each.format != "manifest" for each in cohorts):
         return []
     problems = []
-    for outcome in dict.fromkeys(spec.outcome for spec in trained if spec.target == PREVALENT):
+    for outcome in dict.fromkeys(spec.outcome for spec in of_labels):
         primary = outcome == study.primary_outcome
         labelled = partial(has_labels, outcome=outcome, primary=primary)
         if not any(labelled(each.path, columns=each.columns) for each in cohorts):

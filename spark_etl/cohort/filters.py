@@ -5,11 +5,10 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cvd_core.errors import InputError
+from cvd_core.errors import InputError, suggestion
 from cvd_core.inputs import cells
 from cvd_core.inputs.dates import parse_dates
 from cvd_core.inputs.delimited import header_key
-from cvd_core.settings.base import suggestion
 from cvd_core.settings.cohorts import Filter
 
 _AS_NUMBERS = {word: str(int(meaning)) for word, meaning in cells.YES_NO.items()}

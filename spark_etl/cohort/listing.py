@@ -33,7 +33,7 @@ def open_reader(study: Study, name: str, *, quick: bool = False) -> Reader | Non
         return None
     selection = Selection.of(study)
     if settings.format == "ukb":
-        others = {study.output, *settings.image_folders, *withdrawal_files(settings)}
+        others = {study.output, *settings.image_folders, *withdrawal_files(settings.withdrawals)}
         others |= {*study.definitions.files, *(extra.file for extra in settings.extras)}
         return BiobankReader(settings, selection, others - {settings.path})
     if settings.format == "omop":
@@ -53,7 +53,8 @@ def list_photographs(study: Study, name: str, reader: Reader | None, files: list
         listed, bad = reader.photographs(files, quality), quality.bad_cells
     if not len(listed):
         raise InputError(f"{settings.path}: the cohort is empty, since no photograph is listed")
-    gone = has_withdrawn(listed["person_id"], read_withdrawals(settings, listed["person_id"]))
+    withdrawals = read_withdrawals(settings.withdrawals, listed["person_id"])
+    gone = has_withdrawn(listed["person_id"], withdrawals)
     kept = listed.filter(pc.invert(gone)).replace_schema_metadata()
     if not len(kept):
         raise InputError(f"{settings.path}: the cohort is empty, since everyone has withdrawn")

@@ -12,7 +12,7 @@ from cvd_core.errors import PublishConflict
 from cvd_core.inputs.withdrawals import loosely, read_withdrawals
 from cvd_core.outputs.cohort_facts import CohortFacts, Refresh
 from cvd_core.outputs.freshness import cohort_provenance, photograph_files
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 from cvd_core.study import Study
 from spark_etl.cohort import accounts
 from spark_etl.cohort.assembly import Cohort, assemble
@@ -42,7 +42,7 @@ def build_cohort(study: Study, name: str) -> None:
             return
 
     before = tables.read_table(location, accounts.COMPARED_COLUMNS) if earlier else None
-    withdrawals, known = read_withdrawals(settings), earlier.facts if earlier else {}
+    withdrawals, known = read_withdrawals(settings.withdrawals), earlier.facts if earlier else {}
     change = accounts.changes(before, cohort.rows, withdrawals, known.get("purged_people", 0))
     history = [*map(Refresh.model_validate, known.get("changes", [])), change]
     facts = cohort.facts.model_copy(update={"changes": history})

@@ -7,8 +7,7 @@ from typing import Self, TypeVar
 
 from cvd_core.clinical.definitions import Definition
 from cvd_core.clinical.variables import Variable, variables_of
-from cvd_core.errors import InputError
-from cvd_core.settings.base import suggestion
+from cvd_core.errors import InputError, suggestion
 from cvd_core.study import Study
 from cvd_core.tables import COHORT
 

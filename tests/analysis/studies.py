@@ -7,8 +7,8 @@ from scipy.special import expit, logit
 
 from cvd_core import tables
 from cvd_core.outputs import model_folder
-from cvd_core.outputs.provenance import Provenance
 from cvd_core.outputs.training_provenance import TrainingProvenance, describe_cohort
+from cvd_core.provenance import Provenance
 from cvd_core.splits import is_internal
 from cvd_core.study import load_study
 from tests.analysis.samples import two_eyes

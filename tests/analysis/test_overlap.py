@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from cvd_core import tables
 from cvd_core.errors import InputError
-from cvd_core.outputs.provenance import Provenance
 from cvd_core.outputs.training_provenance import TrainingProvenance, describe_split
+from cvd_core.provenance import Provenance
 from spark_etl.analysis.shared_people import check_shared_ids
 from spark_etl.analysis.stage import analyze_study
 from tests.analysis.samples import one

@@ -11,7 +11,7 @@ import pytest
 from cvd_app import stages
 from cvd_core import tables
 from cvd_core.errors import InputError
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 from cvd_core.results import load_results
 from spark_etl.analysis import stage
 from tests.analysis.samples import analyse, one, saved, two_eyes

@@ -8,7 +8,7 @@ from cvd_app.cli import main
 from cvd_app.engine_log import engine_log
 from cvd_app.synthetic.export import write_export
 from cvd_app.template import study_template
-from cvd_core.outputs.layout import Layout
+from cvd_core.layout import Layout
 from cvd_core.study import load_study
 from cvd_ray.training.plan import Plan
 

@@ -9,7 +9,7 @@ import pytest
 from cvd_app import stages
 from cvd_core import tables
 from cvd_core.errors import InputError
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 from cvd_core.study import load_study
 
 COHORT = 'role = "external"\nformat = "manifest"\npath = "m.csv"\nwithdrawals = "w.csv"\n'

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cvd_app.definition_notes import definition_notes, describe_definitions
 from cvd_core.clinical.codes import VOCABULARIES, CodeSet, checked_entry
 from cvd_core.clinical.definitions import BUILT_IN_DEFINITIONS, shares_codes
-from cvd_core.clinical.summary import definition_notes, describe_definitions
 from cvd_core.errors import InputError
 from cvd_core.study import load_study
 

@@ -4,7 +4,7 @@ import pytest
 from cvd_core import tables
 from cvd_core.errors import InputError
 from cvd_core.outputs import freshness
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 from cvd_core.study import load_study
 
 

@@ -1,4 +1,4 @@
-"""No module imports itself by way of others, even from inside a function."""
+"""No module imports itself by way of others. import-linter misses a cycle through `__init__.py`."""
 
 from graphlib import TopologicalSorter
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cvd_core import tables
 from cvd_core.errors import InputError
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 
 ROWS = pa.table({"person_id": ["007", "8"]})
 

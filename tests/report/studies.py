@@ -14,9 +14,9 @@ from cvd_core.outputs import freshness, model_folder
 from cvd_core.outputs.cohort_facts import CohortFacts
 from cvd_core.outputs.model_folder import LEARNING_CURVES
 from cvd_core.outputs.model_index import Recipe
-from cvd_core.outputs.provenance import Provenance
 from cvd_core.outputs.scoring_facts import ScoringFacts
 from cvd_core.outputs.training_provenance import TrainingProvenance, describe_cohort
+from cvd_core.provenance import Provenance
 from cvd_core.study import load_study
 from cvd_core.targets import Prevalent
 from tests.report.people import RARE, outcome_columns, simulate_people, ten_year_risk

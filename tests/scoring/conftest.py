@@ -8,7 +8,7 @@ from cvd_core import storage, tables
 from cvd_core.covariates import Covariate
 from cvd_core.models import PHOTOGRAPH, RISK_FACTORS
 from cvd_core.outputs.backbone_spec import BackboneSpec
-from cvd_core.outputs.provenance import Provenance, fingerprint
+from cvd_core.provenance import Provenance, fingerprint
 from cvd_core.study import Study
 from cvd_ray import backbones, resources
 from cvd_ray.features import reading

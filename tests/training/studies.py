@@ -10,7 +10,7 @@ from cvd_app.synthetic.photographs import draw_fundus
 from cvd_core import tables
 from cvd_core.outputs import feature_store
 from cvd_core.outputs.model_folder import read_index
-from cvd_core.outputs.provenance import Provenance
+from cvd_core.provenance import Provenance
 from cvd_core.splits import is_internal
 from cvd_core.study import load_study
 from cvd_ray.networks.predictor import Predictor

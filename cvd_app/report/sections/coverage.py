@@ -5,8 +5,8 @@ from cvd_app.report.charts import Panel, Series, chart
 from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
 from cvd_app.report.questions import Question
-from cvd_core.models import THRESHOLD
 from cvd_core.results import CONFIDENT
+from cvd_core.targets.prevalent import THRESHOLD
 
 _RULES = {"uncertainty": "least uncertain", "distance": f"furthest from {THRESHOLD}"}
 

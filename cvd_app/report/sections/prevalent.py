@@ -11,8 +11,9 @@ from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
 from cvd_app.report.questions import Question, is_equation
 from cvd_app.report.sections.deciles import decile_blocks
-from cvd_core.models import CONFIDENT_SUBSETS, THRESHOLD
+from cvd_core.models import CONFIDENT_SUBSETS
 from cvd_core.results import ALL, CONFIDENT
+from cvd_core.targets.prevalent import THRESHOLD
 
 _CURVES_IN_A_PANEL = 8
 _LAST_IN_FIG_2 = 5

@@ -16,8 +16,8 @@ from cvd_app.report.disclosure.life_tables import CLOSE_ENOUGH, trusted_part
 from cvd_app.report.drawing import Canvas
 from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
-from cvd_core.models import THRESHOLD
 from cvd_core.results import ALL, CONFIDENT, GROUPINGS
+from cvd_core.targets.prevalent import THRESHOLD
 
 _STYLES = {"low": 0, "negative": 0, "intermediate": 2, "high": 1, "positive": 1}
 _MOST_TICKS = 5

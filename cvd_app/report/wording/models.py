@@ -7,9 +7,10 @@ from cvd_app.report.evidence import Evidence
 from cvd_app.report.study_record import ModelRecord, StudyRecord
 from cvd_app.report.wording import equations
 from cvd_core import storage
-from cvd_core.models import BUILT_IN_MODELS, THRESHOLD
+from cvd_core.models import BUILT_IN_MODELS
 from cvd_core.outputs.model_index import ModelIndex, Recipe
 from cvd_core.targets import Incident, Numeric
+from cvd_core.targets.prevalent import THRESHOLD
 from cvd_ray import backbones
 
 _STARTS = {

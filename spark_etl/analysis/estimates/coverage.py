@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from cvd_core.models import THRESHOLD
 from cvd_core.results import ALL
+from cvd_core.targets.prevalent import THRESHOLD
 from spark_etl.analysis.estimates.builder import Basis, ResultBuilder, once
 from spark_etl.analysis.sample import Rows
 from spark_etl.analysis.statistics import discrimination

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from cvd_core.models import THRESHOLD
 from cvd_core.results import GROUPINGS, LANDMARK
+from cvd_core.targets.prevalent import THRESHOLD
 from spark_etl.analysis.estimates.adjustment import AGE_AND_SEX, Adjustment, per_sd_term
 from spark_etl.analysis.estimates.builder import Basis, ResultBuilder, once
 from spark_etl.analysis.estimates.survival_curves import describe_group

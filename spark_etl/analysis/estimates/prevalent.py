@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from cvd_core.models import THRESHOLD
 from cvd_core.outputs.statistic_names import NAIVE
+from cvd_core.targets.prevalent import THRESHOLD
 from spark_etl.analysis.estimates.adjustment import AGE_AND_SEX, Adjustment, per_sd_term
 from spark_etl.analysis.estimates.builder import (
     Basis,

@@ -8,12 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from cvd_core import progress, tables
-from cvd_core.errors import InputError
+from cvd_core.errors import InputError, suggestion
 from cvd_core.inputs.delimited import header_key
 from cvd_core.outputs.analysis_facts import ModelFacts, UnitFacts
 from cvd_core.results import CROSS_VALIDATION
 from cvd_core.settings.analysis import AnalysisSettings
-from cvd_core.settings.base import suggestion
 from cvd_core.splits import DEVELOPMENT
 from cvd_core.study import Study
 from spark_etl.analysis.assembly import check_columns
