@@ -13,6 +13,7 @@ from cvd_core.models import (
     ModelSpec,
 )
 from cvd_core.settings.models import ModelSettings
+from cvd_core.targets import target_of
 
 _TARGET_OF_METHOD = {"logistic": PREVALENT, "cox": INCIDENT}
 
@@ -48,8 +49,8 @@ def _spec(name: str, settings: ModelSettings, outcomes: list[str]) -> ModelSpec:
         spec = replace(spec, paper_number=None)
     if spec.is_trained and not spec.inputs:
         raise ValueError("It needs inputs, or a column.")
-    if spec.target != _TARGET_OF_METHOD.get(spec.method, spec.target):
-        suited = _TARGET_OF_METHOD[spec.method]
+    suited = _TARGET_OF_METHOD.get(spec.method)
+    if suited and spec.score_kind != target_of(suited).score_kind:
         raise ValueError(f'method = "{spec.method}" needs target = "{suited}".')
     return replace(spec, outcome=outcome, baseline=settings.baseline or spec.baseline)
 

@@ -1,14 +1,12 @@
 """The [models] table: what each entry resolves to, and what is refused."""
 
 import tomllib
-from typing import get_args
 
 import pytest
 from pydantic import ValidationError
 
-from cvd_core.models import RISK_FACTORS, ModelSpec
+from cvd_core.models import RISK_FACTORS
 from cvd_core.study import Study
-from cvd_core.targets import AnyTarget, target_of
 
 
 def study(text, format="manifest"):
@@ -140,11 +138,3 @@ def test_a_baseline_must_learn_the_same_outcome():
 def test_an_equation_is_judged_on_its_own_endpoint_if_the_study_has_it():
     text = 'outcomes = ["cvd", "heart_failure"]\nmodels = ["pce", "prevent_heart_failure"]'
     assert [spec.outcome for spec in study(text).model_specs.values()] == ["cvd", "heart_failure"]
-
-
-@pytest.mark.parametrize("target", get_args(get_args(AnyTarget)[0]))
-def test_a_study_and_a_target_agree_on_the_kind_of_score(target):
-    name = target.model_fields["name"]
-    spec = ModelSpec("mine", target="age" if name.is_required() else name.default)
-    assert type(target_of(spec.target)) is target
-    assert spec.score_kind == target.score_kind

@@ -90,10 +90,19 @@ US_LIPID_RANGES = (
 US_PRESSURE_RANGE = between("sbp_mmhg", 90, 200, "mmHg")
 
 
-def logarithmic_terms(given: Columns) -> Columns:
-    """The terms of Framingham, which the Pooled Cohort Equations took over."""
+def framingham_form(
+    given: Columns,
+    group: np.ndarray,
+    coefficients: Mapping[str, tuple[float, ...]],
+    means: tuple[float, ...],
+    survival: tuple[float, ...],
+) -> np.ndarray:
+    """The risk by Framingham's Cox model, whose form the Pooled Cohort Equations took over.
+
+    `means` of the linear predictor and baseline `survival` are given for each group.
+    """
     sbp = np.log(given["sbp_mmhg"])
-    return {
+    terms = {
         "age": np.log(given["age"]),
         "cholesterol": np.log(mg_dl(given["cholesterol_mmol_l"])),
         "hdl": np.log(mg_dl(given["hdl_mmol_l"])),
@@ -102,3 +111,5 @@ def logarithmic_terms(given: Columns) -> Columns:
         "smoker": given["smoker"],
         "diabetes": given["diabetes"],
     }
+    centred = linear_predictor(coefficients, terms, group) - np.take(means, group)
+    return 1 - np.take(survival, group) ** np.exp(centred)

@@ -7,8 +7,7 @@ from cvd_core.clinical.equations.equation import (
     Columns,
     Equation,
     ages,
-    linear_predictor,
-    logarithmic_terms,
+    framingham_form,
 )
 
 # fmt: off
@@ -27,9 +26,7 @@ _SURVIVAL =                ( 0.95012,  0.88936)
 
 
 def _risk(given: Columns, region: str | None) -> np.ndarray:
-    sex = given["sex"].astype(int)
-    total = linear_predictor(_BETA, logarithmic_terms(given), sex)
-    return 1 - np.take(_SURVIVAL, sex) ** np.exp(total - np.take(_MEAN, sex))
+    return framingham_form(given, given["sex"].astype(int), _BETA, _MEAN, _SURVIVAL)
 
 
 EQUATION = Equation(

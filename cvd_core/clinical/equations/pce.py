@@ -11,8 +11,7 @@ from cvd_core.clinical.equations.equation import (
     Columns,
     Equation,
     ages,
-    linear_predictor,
-    logarithmic_terms,
+    framingham_form,
 )
 
 _BLACK = re.compile(r"(?<!non-)(?<!non )(?<!not )\b(?:black|african|caribbean)\b")
@@ -48,8 +47,7 @@ def uses_black_equations(ethnicity: str) -> bool:
 def _risk(given: Columns, region: str | None) -> np.ndarray:
     black = {label: uses_black_equations(label) for label in set(given["ethnicity"])}
     group = 2 * given["sex"].astype(int) + np.fromiter(map(black.get, given["ethnicity"]), bool)
-    total = linear_predictor(_BETA, logarithmic_terms(given), group)
-    return 1 - np.take(_SURVIVAL, group) ** np.exp(total - np.take(_MEAN, group))
+    return framingham_form(given, group, _BETA, _MEAN, _SURVIVAL)
 
 
 EQUATION = Equation(

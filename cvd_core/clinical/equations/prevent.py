@@ -131,33 +131,31 @@ _SOURCE = "Khan et al., Circulation 2024;149:430-449"
 _WITH_LIPIDS = (*CLASSIC_INPUTS, "bp_treated", "statin", "egfr")
 _RANGES = (ages(30, 79), US_PRESSURE_RANGE, between("egfr", 15, 140, "mL/min/1.73 m2"))
 
-EQUATIONS = (
-    Equation(
-        name="prevent",
-        title="PREVENT (total CVD)",
-        source=_SOURCE,
-        endpoint="myocardial infarction, coronary death, stroke or heart failure",
-        inputs=_WITH_LIPIDS,
-        restrictions=(*_RANGES, *US_LIPID_RANGES),
-        risk=partial(_risk_with_lipids, _TOTAL),
-    ),
-    Equation(
-        name="prevent_ascvd",
-        title="PREVENT (ASCVD)",
-        source=_SOURCE,
-        endpoint="myocardial infarction, coronary death or stroke",
-        inputs=_WITH_LIPIDS,
-        restrictions=(*_RANGES, *US_LIPID_RANGES),
-        risk=partial(_risk_with_lipids, _ASCVD),
-    ),
-    Equation(
-        name="prevent_heart_failure",
-        title="PREVENT (heart failure)",
-        source=_SOURCE,
-        endpoint="heart failure",
-        inputs=("sex", "age", "sbp_mmhg", "smoker", "diabetes", "bp_treated", "egfr", "bmi"),
-        restrictions=(*_RANGES, between("bmi", 18.5, 39.9, "kg/m2")),
-        risk=_heart_failure_risk,
-        outcome="heart_failure",
-    ),
+TOTAL_CVD = Equation(
+    name="prevent",
+    title="PREVENT (total CVD)",
+    source=_SOURCE,
+    endpoint="myocardial infarction, coronary death, stroke or heart failure",
+    inputs=_WITH_LIPIDS,
+    restrictions=(*_RANGES, *US_LIPID_RANGES),
+    risk=partial(_risk_with_lipids, _TOTAL),
+)
+ASCVD = Equation(
+    name="prevent_ascvd",
+    title="PREVENT (ASCVD)",
+    source=_SOURCE,
+    endpoint="myocardial infarction, coronary death or stroke",
+    inputs=_WITH_LIPIDS,
+    restrictions=(*_RANGES, *US_LIPID_RANGES),
+    risk=partial(_risk_with_lipids, _ASCVD),
+)
+HEART_FAILURE = Equation(
+    name="prevent_heart_failure",
+    title="PREVENT (heart failure)",
+    source=_SOURCE,
+    endpoint="heart failure",
+    inputs=("sex", "age", "sbp_mmhg", "smoker", "diabetes", "bp_treated", "egfr", "bmi"),
+    restrictions=(*_RANGES, between("bmi", 18.5, 39.9, "kg/m2")),
+    risk=_heart_failure_risk,
+    outcome="heart_failure",
 )
