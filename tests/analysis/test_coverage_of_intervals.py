@@ -4,10 +4,12 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from scipy.interpolate import CubicSpline
 from scipy.special import expit
 from scipy.stats import norm
 
 from spark_etl.analysis.statistics import logistic
+from spark_etl.analysis.statistics.added_value import AddedValue
 from spark_etl.analysis.statistics.bootstrap import bootstrap_auroc
 from spark_etl.analysis.statistics.concordance import concordance
 from spark_etl.analysis.statistics.cox import fit_cox
@@ -96,3 +98,28 @@ def test_clustered_curves_and_tests_hold_their_level_and_naive_ones_do_not():
     clustered, naive = np.reshape(right, (-1, 2, 3)).mean(axis=0)
     assert clustered == pytest.approx([0.95] * 3, abs=0.027)
     assert (naive < 0.91).all()
+
+
+@pytest.mark.parametrize("log_hazard_ratio", [0, 0.5], ids=["useless", "useful"])
+def test_the_corrected_gain_in_c_covers_the_fitted_models_gain_in_new_people(log_hazard_ratio):
+    random = np.random.default_rng(0)
+
+    def people(count):
+        score, baseline = random.normal(size=(2, count))
+        time = random.exponential(4, count) / np.exp(0.7 * baseline + log_hazard_ratio * score)
+        end = random.uniform(0.5, 1.5, count)
+        return score, baseline, Timeline.of(np.minimum(time, end), time <= end)
+
+    # The gain depends only on the ratio of the two coefficients.
+    score, baseline, timeline = people(50_000)
+    ratios = np.linspace(-1, 2, 25)
+    c = np.array([concordance(baseline + ratio * score, timeline).value for ratio in ratios])
+    true_gain = CubicSpline(ratios, c - concordance(baseline, timeline).value)
+    covered = []
+    for _ in range(200):
+        score, baseline, timeline = people(PEOPLE)
+        fit = fit_cox(timeline, {"score": score}, {"baseline": baseline}).fit
+        ours, theirs = (fit.coefficient(term, None).estimate for term in ("score", "baseline"))
+        gain = AddedValue(score, baseline, timeline).harrell_c_added_corrected(None)
+        covered.append(gain.ci_low <= true_gain(ours / theirs) <= gain.ci_high)
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.04)
