@@ -14,7 +14,10 @@ from cvd_core.inputs.cells import (
     YES_NO,
     Cells,
     Parsed,
+    as_category,
     as_text,
+    compare,
+    infer_type,
     map_distinct,
     parse_choices,
     parse_numbers,
@@ -24,10 +27,14 @@ _NUMBER_AND_UNIT = re.compile(r"([-+\d.,' ]*\d) ?([^\d.,].*)")
 
 
 def parse_variable(cells: Cells, where: str, variable: Variable, unit: str | None = None) -> Parsed:
-    """A binary variable as booleans, or a numeric one converted from `unit`, by default its own.
+    """A category as text, a binary variable as booleans, or a number converted from `unit`.
 
-    Implausible values are bad cells.
+    The unit is by default the variable's own. Implausible values are bad cells.
     """
+    if variable.kind == "category":
+        # By way of numbers, since one program saves as 2.0 the code that another saves as 2.
+        text = as_category(infer_type(cells, where), where)
+        return compare(text, text, where, "text")
     if variable.kind == "binary":
         expected = "1 or 0, yes or no, true or false"
         if variable.words:

@@ -51,7 +51,10 @@ def read_variables(
             overridden.add(column)
             continue
         with problems.collecting():
-            parsed = _parse(given[column], where, name, variable, unit)
+            if name == "sex":
+                parsed = cells.parse_sex(given[column], where)
+            else:
+                parsed = parse_variable(given[column], where, variable, unit)
             values = checked(parsed, column, bad).cast(variable.arrow_type)
             found[name] = pc.coalesce(found.get(name, values), values)
     derivable = {name: each for name, each in variables.items() if name not in given.column_names}
@@ -66,15 +69,6 @@ def checked(parsed: Parsed, column: str, bad: dict[str, int]) -> pa.Array:
         bad[column] = parsed.count.bad
         say(f"{parsed.where}: {bad[column]} unusable cell(s) taken as missing")
     return values
-
-
-def _parse(column: Cells, where: str, name: str, variable: Variable, unit: str | None) -> Parsed:
-    if name == "sex":
-        return cells.parse_sex(column, where)
-    if variable.kind == "category":
-        text = cells.as_category(column, where)
-        return cells.compare(text, text, where, "text")
-    return parse_variable(column, where, variable, unit)
 
 
 def _fits(column: Cells, variable: Variable, unit: str | None) -> bool:

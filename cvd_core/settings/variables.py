@@ -1,10 +1,10 @@
-"""The [variables.NAME] sections: numeric variables of the user's own."""
+"""The [variables.NAME] sections: variables of the user's own."""
 
 import re
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from cvd_core.clinical.variables import BUILT_IN_VARIABLES, UkbField, Unit, Variable
 from cvd_core.settings.base import Section
@@ -15,6 +15,7 @@ COLUMN_NAME = re.compile(r"[a-z][a-z0-9_]{0,63}")
 
 class VariableSettings(Section):
     title: str | None = Field(None, description="What the report calls it.")
+    category: bool = Field(False, description="Its values name categories, even if numbers.")
     unit: str | None = Field(None, description="Its unit. A reading in another is a bad cell.")
     range: tuple[float, float] | None = Field(
         None, description="The lowest and highest plausible value. Others are bad cells."
@@ -31,8 +32,18 @@ class VariableSettings(Section):
             raise ValueError("write the lowest value first, as in [40, 200]")
         return ends
 
+    @model_validator(mode="after")
+    def _a_category_is_no_measurement(self) -> Self:
+        if self.category and (self.unit or self.range or self.ukb_field or self.omop_concepts):
+            raise ValueError(
+                "A category comes from a manifest or from extras, and takes only a title."
+            )
+        return self
+
     def applied_to(self, variable: Variable) -> Variable:
         """The variable, with each key that was given in place of its own."""
+        if self.category:
+            return Variable(self.title or variable.title, "category", "person")
         if self.ukb_field or self.omop_concepts:
             variable = replace(variable, source="reading", derived_from=(), derive=None)
         concepts = variable.omop_concepts
@@ -60,7 +71,7 @@ def _checked(declared: dict[str, VariableSettings]) -> dict[str, VariableSetting
             raise ValueError(f"cvd has its own use for '{name}'. Choose another name.")
         if built_in and (built_in.kind != "number" or built_in.source == "person"):
             raise ValueError(f"'{name}' is built in and is no measurement. Choose another name.")
-        if built_in and keys.unit:
+        if built_in and (keys.unit or keys.category):
             raise ValueError(f"'{name}' is built in, and always in {built_in.unit}.")
     return declared
 

@@ -75,6 +75,8 @@ def test_a_built_in_variable_keeps_the_keys_that_are_not_given():
         ({"smoker": {"ukb_field": 1239}}, "no measurement"),
         ({"hdl": {}}, "hdl_mmol_l"),
         ({"bmi": {"unit": "lb/in2"}}, "always in"),
+        ({"bmi": {"category": True}}, "always in"),
+        ({"centre": {"category": True, "ukb_field": 54}}, "only a title"),
         ({"Waist size": {}}, "lower-case"),
     ],
 )
