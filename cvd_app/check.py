@@ -1,12 +1,15 @@
 """Finds what would stop a study, without starting an engine."""
 
 import os
+from collections.abc import Mapping
 
 import pyarrow as pa
 
 from cvd_app.definition_notes import definition_notes, describe_definitions
 from cvd_core import progress, tables
+from cvd_core.covariates import matching_column
 from cvd_core.errors import InputError, noting_refusal
+from cvd_core.inputs.delimited import header_key
 from cvd_core.outputs import freshness
 from cvd_core.outputs.model_folder import read_index
 from cvd_core.study import Study, load_study
@@ -28,7 +31,7 @@ def find_problems(study: Study | str | os.PathLike[str]) -> list[str]:
         problems += check_labels(study)
     if not problems:
         with noting_refusal(problems):
-            require_distinct_people(study)
+            require_distinct_people(study, _manifest_rows(study))
     with noting_refusal(problems):
         freshness.model_folders(study)
         for folder in study.trained_models:
@@ -53,24 +56,54 @@ def show_what_is_read(study: Study) -> None:
         progress.say(line)
 
 
-def require_distinct_people(study: Study) -> None:
-    """Raise InputError if it cannot be told whether two cohorts hold the same people."""
-    if len(study.cohorts) > 1:
-        from spark_etl.analysis.shared_people import check_shared_ids
+def require_distinct_people(study: Study, listed: Mapping[str, pa.Table] | None = None) -> None:
+    """Raise InputError if it cannot be told whether two cohorts hold the same people.
 
-        people = {name: _people(study, name) for name in study.cohorts}
-        check_shared_ids(study, {name: rows for name, rows in people.items() if rows is not None})
+    `listed` has the rows of manifests. Any other cohort is compared only once it has been built.
+    """
+    from spark_etl.analysis.shared_people import check_shared_ids
+
+    rows = listed or {}
+    known = [name for name in study.cohorts if name in rows or freshness.has_cohort(study, name)]
+
+    def compare() -> None:
+        people = {name: rows[name] if name in rows else _people(study, name) for name in known}
+        check_shared_ids(study, people)
+
+    if len(known) > 1:
+        freshness.once(("people", *known), compare)
 
 
-def _people(study: Study, cohort: str) -> pa.Table | None:
-    """None for a cohort that Spark has yet to build from its records."""
+def _manifest_rows(study: Study) -> dict[str, pa.Table]:
     from spark_etl.cohort.listing import list_photographs
 
-    settings, location = study.cohorts[cohort], study.layout.cohort(cohort)
-    if tables.is_current(location, freshness.cohort_provenance(study, cohort)):
-        return tables.read_table(location, ["person_id", "sex", "age", "photo_date"])
-    is_manifest = settings.format == "manifest"
-    return list_photographs(study, cohort, None, []).photographs if is_manifest else None
+    names = [name for name, cohort in study.cohorts.items() if cohort.format == "manifest"]
+    if len(study.cohorts) == 1:
+        return {}
+    return {name: list_photographs(study, name, None, []).photographs for name in names}
+
+
+def mention_possible_codes(study: Study) -> None:
+    """Point out each undeclared input that enters the models as a number, and looks like codes."""
+    from spark_etl.analysis.assembly import is_quantity
+
+    inputs = {name for spec in study.model_specs.values() for name in spec.covariates}
+    for cohort in study.development_cohorts:
+        with tables.open_published(study.layout.cohort(cohort)) as table:
+            found = [matching_column(name, table.schema_arrow.names) for name in sorted(inputs)]
+            rows = table.read([name for name in found if name and name not in study.variables])
+        for name, column in zip(rows.column_names, rows.columns, strict=True):
+            is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+            if is_number and len(column.drop_null().unique()) > 2 and not is_quantity(rows, name):
+                progress.say(
+                    f"Cohort {cohort}: '{name}' holds a few whole numbers, and enters the models "
+                    "as a number. If they are codes, set category = true under "
+                    f"[variables.{header_key(name)}]."
+                )
+
+
+def _people(study: Study, cohort: str) -> pa.Table:
+    return tables.read_table(study.layout.cohort(cohort), ["person_id", "sex", "age", "photo_date"])
 
 
 def require_sound(study: Study) -> None:

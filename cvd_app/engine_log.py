@@ -5,7 +5,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
 from datetime import datetime
 from pathlib import Path
 from typing import TextIO
@@ -14,20 +13,13 @@ from cvd_core import progress, storage
 from cvd_core.errors import CvdError, StorageError, traceback_for_log
 from cvd_core.layout import Layout
 
-_logging = ContextVar("logging", default=False)
-
 
 @contextmanager
 def engine_log(layout: Layout, command: str) -> Iterator[None]:
     """Log to ``work/logs``. An unexpected error gets a note of where its traceback is."""
-    if _logging.get():
-        # An engine goes on writing to the log that it started with, so a run's stages share one.
-        yield
-        return
     name = f"{datetime.now():%Y%m%d-%H%M%S}-{command}-{os.getpid()}.log"
     location = layout.work("logs", name)
     with _log_file(location) as log, _diverted(log):
-        token = _logging.set(True)
         try:
             yield
         except CvdError:
@@ -36,8 +28,6 @@ def engine_log(layout: Layout, command: str) -> Iterator[None]:
             log.write(traceback_for_log(error))
             error.add_note(f"Where it arose is in {location}")
             raise
-        finally:
-            _logging.reset(token)
 
 
 @contextmanager
@@ -70,26 +60,19 @@ def _keep(path: Path, location: str) -> None:
 @contextmanager
 def _diverted(log: TextIO) -> Iterator[None]:
     """Java and C++ write to the descriptors themselves, past `sys.stdout` and `sys.stderr`."""
-    _flush()
-    originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    # In a notebook, sys.stderr is not descriptor 2 and progress is best left to it.
-    on_terminal = sys.stderr is sys.__stderr__
-    with open(originals[2], "w", closefd=False) as terminal:
-        try:
-            if on_terminal:
-                progress.console.file = terminal
-            for descriptor in originals:
-                os.dup2(log.fileno(), descriptor)
-            yield
-        finally:
-            _flush()
-            for descriptor, original in originals.items():
-                os.dup2(original, descriptor)
-            if on_terminal:
-                progress.console.file = sys.stderr
-            terminal.flush()
-            for original in originals.values():
-                os.close(original)
+    with ExitStack() as stack:
+        # In a notebook, sys.stderr is not descriptor 2 and progress is best left to it.
+        if sys.stderr is sys.__stderr__:
+            progress.console.file = stack.enter_context(open(os.dup(2), "w"))
+            stack.callback(setattr, progress.console, "file", None)
+        _flush()
+        for descriptor in (1, 2):
+            original = os.dup(descriptor)
+            stack.callback(os.close, original)
+            stack.callback(os.dup2, original, descriptor)
+            os.dup2(log.fileno(), descriptor)
+        stack.callback(_flush)
+        yield
 
 
 def _flush() -> None:

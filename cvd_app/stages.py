@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from cvd_app.engine_log import engine_log
@@ -20,21 +21,33 @@ from cvd_core.study import Study, load_study
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cvd_core.outputs.purge import Purger
     from cvd_core.results import Results
 
 AnyPath = str | os.PathLike[str]
 
+_purger: ContextVar[Purger | None] = ContextVar("purger", default=None)
+"""That of the command under way."""
+
 
 @contextmanager
 def _running(command: str, study: Study | AnyPath) -> Iterator[Study]:
-    from cvd_core.outputs.purge import purge_withdrawn
+    """Load the study, log the engines' output, and purge withdrawals before and after the block.
+
+    The stages of `run` share its log, since an engine keeps the one that it started with.
+    """
+    from cvd_core.outputs.purge import Purger
 
     loaded = study if isinstance(study, Study) else load_study(study)
-    with engine_log(loaded.layout, command):
-        purge_withdrawn(loaded)
+    with ExitStack() as stack:
+        if (purger := _purger.get()) is None:
+            purger = Purger(loaded)
+            stack.callback(_purger.reset, _purger.set(purger))
+            stack.enter_context(engine_log(loaded.layout, command))
+        purger.purge()
         yield loaded
         # Someone may have withdrawn while the stage ran, and be in what it has just published.
-        purge_withdrawn(loaded)
+        purger.purge()
 
 
 def _require_cohorts(study: Study) -> None:
@@ -82,13 +95,14 @@ def cohort(study: Study | AnyPath) -> dict[str, str]:
 def train(study: Study | AnyPath, *, retrain: bool = True) -> dict[str, str]:
     """Train on Ray; with ``retrain=False``, only missing models. Returns each model's folder."""
     with _running("train", study) as study:
-        from cvd_app.check import require_distinct_people
+        from cvd_app.check import mention_possible_codes, require_distinct_people
         from cvd_core.ready_made_risks import check_ready_made_risks
         from cvd_ray.training.stage import train_models
 
         _require_cohorts(study)
         require_distinct_people(study)
         check_ready_made_risks(study)
+        mention_possible_codes(study)
         train_models(study, retrain=retrain)
     return freshness.model_folders(study)
 
@@ -208,16 +222,18 @@ def analyze_scores(
     control_fraction: float | None = None,
     seed: int = 0,
 ) -> Results:
-    """Analyse any model's scores into ``estimates.csv`` and ``report.html`` in `out`."""
+    """Analyse any model's scores into ``estimates.csv`` and ``report.html`` in `out`.
+
+    Every row counts, clustered by person. docs/statistics.md explains the options.
+    """
     layout = Layout(storage.resolve(out))
     with engine_log(layout, "analyze"):
         from cvd_app.report.build import write_scores_report
         from spark_etl.analysis import stage
+        from spark_etl.analysis.scores.request import Request
 
-        results = stage.analyze_scores(
-            os.fspath(scores) if isinstance(scores, os.PathLike) else scores,
-            columns,
-            layout.root,
+        request = Request.of(
+            columns=columns,
             horizon=horizon,
             ranking=ranking,
             baseline=baseline,
@@ -230,5 +246,6 @@ def analyze_scores(
             control_fraction=control_fraction,
             seed=seed,
         )
+        results = stage.analyze_scores(scores, request, layout.root)
         write_scores_report(layout.root, exact_counts=exact_counts)
     return results

@@ -37,7 +37,8 @@ def inputs_seen_once() -> Iterator[None]:
         _seen.reset(token)
 
 
-def _once(key: tuple[str, ...], look: Callable[[], Found]) -> Found:
+def once(key: tuple[str, ...], look: Callable[[], Found]) -> Found:
+    """What `look` gives. Within `inputs_seen_once`, it is called only once for each key."""
     seen = _seen.get({})
     if key not in seen:
         seen[key] = look()
@@ -73,7 +74,7 @@ def _catalog_rows(study: Study, cohort: str) -> dict[str, str]:
 def cohort_provenance(study: Study, cohort: str, files: list[str] | None = None) -> Provenance:
     """`files` are the cohort's `photograph_files`, if the caller has listed them already."""
     settings = study.cohorts[cohort]
-    records = _once(("inputs", cohort), lambda: _cohort_inputs(study, settings, files))
+    records = once(("inputs", cohort), lambda: _cohort_inputs(study, settings, files))
     lists = _listings(study, settings, [*settings.withdrawals, *study.definitions.files])
     return Provenance(
         kind="cohort",
@@ -90,10 +91,21 @@ def cohort_provenance(study: Study, cohort: str, files: list[str] | None = None)
     )
 
 
+def has_cohort(study: Study, cohort: str) -> bool:
+    """Whether the cohort has been built, and is current."""
+    return tables.is_current(study.layout.cohort(cohort), cohort_provenance(study, cohort))
+
+
+def withdrawal_lists(study: Study, cohort: str) -> dict[str, str]:
+    """A fingerprint of each of a cohort's withdrawal lists, as it is now."""
+    settings = study.cohorts[cohort]
+    return _listings(study, settings, settings.withdrawals)
+
+
 def has_new_withdrawals(study: Study, cohort: str) -> bool:
     """Whether a withdrawal list has changed since the stored cohort was built."""
-    settings, made = study.cohorts[cohort], tables.read_provenance(study.layout.cohort(cohort))
-    lists = _listings(study, settings, settings.withdrawals)
+    made = tables.read_provenance(study.layout.cohort(cohort))
+    lists = withdrawal_lists(study, cohort)
     return made is not None and not lists.items() <= made.upstream.items()
 
 
@@ -146,7 +158,7 @@ def _photographs_fingerprint(study: Study, cohort: str) -> str:
 
 def scores_provenance(study: Study, cohort: str) -> Provenance:
     rows = stored(study.layout.cohort(cohort), "cohort").fingerprint
-    photographs = _once(
+    photographs = once(
         ("photographs", cohort, rows), lambda: _photographs_fingerprint(study, cohort)
     )
     specs = [asdict(spec) for spec in study.model_specs.values()]

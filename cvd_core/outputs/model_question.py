@@ -58,12 +58,12 @@ def require_same_question(index: ModelIndex, study: Study, name: str) -> None:
         )
 
 
-def changed_question(index: ModelIndex, study: Study, name: str | None = None) -> str | None:
+def changed_question(index: ModelIndex, study: Study, name: str) -> str | None:
     """What has changed since the study's own model was trained, if it must not be scored.
 
     New data or a new recipe change nothing here. Format version 1 recorded no outcome to compare.
     """
-    spec = study.model_specs.get(name or index.name)
+    spec = study.model_specs.get(name)
     if spec is None:
         return None
     asked = target_of(spec.target, study.horizon_years)

@@ -1,6 +1,6 @@
 """Removes withdrawn people from everything below a study's output folder.
 
-Every stage calls this before and after its work. It needs no engine, so the scheduled cohort job
+Every stage does this before and after its work. It needs no engine, so the scheduled cohort job
 purges what Ray made. A cohort's table goes last: if the purge is killed, that table is what shows
 the next one that there is something left to do.
 """
@@ -15,12 +15,27 @@ from cvd_core.errors import PublishConflict
 from cvd_core.inputs.withdrawals import has_withdrawn, read_withdrawals
 from cvd_core.layout import Layout
 from cvd_core.outputs.feature_store import forget_photographs, forget_pretraining
-from cvd_core.outputs.freshness import has_new_withdrawals
+from cvd_core.outputs.freshness import has_new_withdrawals, withdrawal_lists
 from cvd_core.provenance import Provenance
 from cvd_core.study import Study
 
 
-def purge_withdrawn(study: Study) -> None:
+class Purger:
+    """Purges a study's folder when first asked, and then whenever a withdrawal list has changed."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._applied: list[dict[str, str]] | None = None
+
+    def purge(self) -> None:
+        # Looked up before they are read, so that a list that changes meanwhile is read again.
+        lists = [withdrawal_lists(self._study, cohort) for cohort in self._study.cohorts]
+        if lists != self._applied:
+            _purge_withdrawn(self._study)
+            self._applied = lists
+
+
+def _purge_withdrawn(study: Study) -> None:
     for cohort, withdrawals in _withdrawals_by_cohort(study):
         if len(withdrawals):
             _purge_cohort(study.layout, cohort, withdrawals)

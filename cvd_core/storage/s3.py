@@ -1,4 +1,8 @@
-"""S3 and compatible servers, configured by the usual AWS settings."""
+"""S3 and compatible servers, configured by the usual AWS settings.
+
+boto3 signs, retries, pages through listings and uploads in parts; Arrow reads ranges. Neither
+Arrow's filesystem nor boto3's managed upload can make a put conditional, which publishing needs.
+"""
 
 from __future__ import annotations
 
@@ -77,11 +81,8 @@ def _pause_after_collision(response: Any, attempts: int, **_: Any) -> float | No
 
 
 def _in_parallel(request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    threads = ThreadPoolExecutor(_CONNECTIONS)
-    try:
+    with ThreadPoolExecutor(_CONNECTIONS) as threads:
         return list(threads.map(request, items))
-    finally:
-        threads.shutdown(cancel_futures=True)
 
 
 def _split(location: str) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """The analysis stage, for a study and for anyone's table of scores."""
 
-from collections.abc import Mapping, Sequence
+import os
 from datetime import UTC, datetime
 from uuid import uuid4
 
@@ -39,46 +39,13 @@ def analyze_study(study: Study) -> Results:
 
 
 def analyze_scores(
-    scores: str | pd.DataFrame,
-    columns: str | Sequence[str],
-    out: str,
-    *,
-    horizon: float | None = None,
-    ranking: str | Sequence[str] = (),
-    baseline: str | None = None,
-    risk_thresholds: Sequence[float] | None = None,
-    adjust: str | Sequence[str] = (),
-    subgroups: str | Sequence[str] = (),
-    column_names: Mapping[str, str] | None = None,
-    event_codes: Sequence[int | str] | None = None,
-    outcome: str | Sequence[str] | None = None,
-    control_fraction: float | None = None,
-    seed: int = 0,
-    resamples: int = 1000,
+    scores: str | os.PathLike[str] | pd.DataFrame, request: Request, out: str
 ) -> Results:
-    """The results for the score `columns` of a table, which are also published in `out`.
-
-    Every row counts, clustered by person. docs/statistics.md explains the options.
-    """
-    settings = {"unit": "photograph", "resamples": resamples}
-    settings |= {"subgroups": subgroups, "adjust_for": adjust}
-    request = Request.of(
-        columns=columns,
-        ranking=ranking,
-        baseline=baseline,
-        horizon=horizon,
-        outcome=outcome,
-        column_names=column_names,
-        event_codes=event_codes,
-        control_fraction=control_fraction,
-        seed=seed,
-        analysis=settings | ({"risk_thresholds": risk_thresholds} if risk_thresholds else {}),
-    )
-    out = storage.resolve(out)
+    """The results for a table of scores, which are also published in `out`."""
     scores = scores if isinstance(scores, pd.DataFrame) else storage.resolve(scores)
     provenance = _scores_provenance(scores, request)
     if not _is_current(out, provenance):
-        options = Options.of(request.analysis, seed, horizon)
+        options = Options.of(request.analysis, request.seed, request.horizon)
         with progress.task("Reading the scores"):
             prepared = prepare_scores(read_scores(scores, request), request, options)
             pa.default_memory_pool().release_unused()

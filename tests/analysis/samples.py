@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from spark_etl.analysis.scores.request import Request
 from spark_etl.analysis.stage import analyze_scores
 
 
@@ -48,10 +49,14 @@ def saved(rows, folder):
     return folder / "scores.csv"
 
 
+def analyze_table(scores, columns, out, **options):
+    return analyze_scores(scores, Request.of(columns=columns, **options), str(out))
+
+
 def analyse(rows, folder, models=("a",), **options):
     """The results of a DataFrame, which is saved as a CSV file first, or of a file."""
     path = saved(rows, folder) if isinstance(rows, pd.DataFrame) else rows
-    return analyze_scores(str(path), models, str(folder / "out"), **{"resamples": 100} | options)
+    return analyze_table(path, models, folder / "out", **{"resamples": 100} | options)
 
 
 def one(estimates, statistic, term="", model="a", subset="all", **others):

@@ -58,7 +58,8 @@ def test_the_callers_spark_connect_session_serves(spark_connect, expected, tmp_p
 def test_a_small_table_is_analysed_without_starting_spark(tmp_path):
     check = (
         "import sys; from spark_etl.analysis.stage import analyze_scores as analyse; "
-        "analyse(sys.argv[1], ['a'], sys.argv[2]); "
+        "from spark_etl.analysis.scores.request import Request; "
+        "analyse(sys.argv[1], Request.of(columns='a'), sys.argv[2]); "
         "assert not {'pyspark', 'scipy.stats'} & set(sys.modules)"
     )
     scores = saved(two_eyes(50), tmp_path)

@@ -13,8 +13,7 @@ from cvd_core import tables
 from cvd_core.errors import InputError
 from cvd_core.provenance import Provenance
 from cvd_core.results import load_results
-from spark_etl.analysis import stage
-from tests.analysis.samples import analyse, one, saved, two_eyes
+from tests.analysis.samples import analyse, analyze_table, one, saved, two_eyes
 
 
 @pytest.mark.parametrize(
@@ -40,7 +39,7 @@ def test_a_bad_cell_is_refused_by_row_without_its_value(tmp_path, column, cell, 
     rows = two_eyes(10).assign(label=0, time_years=1.5, event=0).astype(object)
     rows.loc[6, column] = cell
     with pytest.raises(InputError, match=cause) as refusal:
-        stage.analyze_scores(str(saved(rows, tmp_path)), ["a"], str(tmp_path / "out"))
+        analyze_table(str(saved(rows, tmp_path)), ["a"], str(tmp_path / "out"))
     message = str(refusal.value).replace(str(tmp_path), "")
     assert column in message
     assert " 7" in message
@@ -81,7 +80,7 @@ def test_a_bad_cell_is_refused_by_row_without_its_value(tmp_path, column, cell, 
 def test_a_wrong_table_or_option_is_refused(tmp_path, change, options, cause):
     path = saved(change(two_eyes(40)), tmp_path)
     with pytest.raises(InputError, match=cause):
-        stage.analyze_scores(str(path), ["a"], str(tmp_path / "out"), **options)
+        analyze_table(str(path), ["a"], str(tmp_path / "out"), **options)
 
 
 @pytest.mark.parametrize(
@@ -107,8 +106,8 @@ def test_a_dataframe_gives_the_estimates_of_its_file_and_leaves_no_rows_behind(t
     rows.loc[3, "a"] = np.nan
     rows["site"] = [1, "north"] * 60
     path = str(saved(rows, tmp_path))
-    expected = stage.analyze_scores(path, ["a"], str(tmp_path), subgroups=["site"]).estimates
-    stage.analyze_scores(rows[:50], "a", str(out), subgroups="site")
+    expected = analyze_table(path, ["a"], str(tmp_path), subgroups=["site"]).estimates
+    analyze_table(rows[:50], "a", str(out), subgroups="site")
     ours = stages.analyze_scores(rows.rename(columns=str.upper), "a", out, subgroups="site")
     pd.testing.assert_frame_equal(ours.estimates, expected)
     assert "site=north" in set(expected["subset"])
@@ -198,7 +197,7 @@ def test_results_are_published_loaded_and_kept_until_the_file_changes(tmp_path):
     rows, out = two_eyes(100).rename(columns={"a": "=a+1"}), tmp_path / "out"
 
     def run():
-        return stage.analyze_scores(str(tmp_path / "scores.csv"), ["=a+1"], str(out))
+        return analyze_table(str(tmp_path / "scores.csv"), ["=a+1"], str(out))
 
     saved(rows, tmp_path)
     assert one(run().estimates, "auroc", model="=a+1")["n"] == 200
@@ -224,4 +223,4 @@ def test_scores_of_a_model_that_learnt_from_synthetic_data_stay_marked(tmp_path,
     scores, made = str(tmp_path / "scores.parquet"), Provenance(kind="scores")
     rows = pa.Table.from_pandas(two_eyes(30), preserve_index=False)
     tables.publish_table(scores, rows, made.with_facts(synthetic=synthetic))
-    assert stage.analyze_scores(scores, ["a"], str(tmp_path)).provenance.synthetic == synthetic
+    assert analyze_table(scores, ["a"], str(tmp_path)).provenance.synthetic == synthetic

@@ -2,12 +2,16 @@ import re
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
+from cvd_app import stages
+from cvd_app.check import mention_possible_codes
 from cvd_app.cli import main
 from cvd_app.engine_log import engine_log
 from cvd_app.synthetic.export import write_export
 from cvd_app.template import study_template
+from cvd_core.covariates import learn_covariate
 from cvd_core.layout import Layout
 from cvd_core.study import load_study
 from cvd_ray.training.plan import Plan
@@ -145,3 +149,25 @@ def test_a_misspelt_risk_factor_is_a_note(capsys, tmp_path, command):
     assert status == 0 and "There is no follow-up" in message
     assert "'Hypertention' is not used. If it is hypertension, rename it" in message
     assert "rename" not in call(capsys, command, development_study(tmp_path, "label,dbp_mmhg"))[1]
+
+
+@pytest.mark.parametrize("source", ["m.csv", "extras.csv"])
+def test_a_category_coded_in_numbers_is_pointed_out_and_can_be_declared(capsys, tmp_path, source):
+    def learnt(declaration):
+        (tmp_path / "study.toml").write_text(f"{declaration}\n{text}")
+        study = load_study(tmp_path / "study.toml")
+        stages.cohort(study)
+        mention_possible_codes(study)
+        covariate = learn_covariate("smoking", Plan(study).rows, impute=False)
+        return covariate.categories, "[variables.smoking]" in capsys.readouterr().err
+
+    people = pd.DataFrame({"person_id": range(80), "smoking": [0, 1, 2, None, -999] * 16})
+    manifest = people.assign(image=[f"{n}.png" for n in range(80)], label=[0, 1] * 40)
+    text = '[models.m]\ninputs = "smoking"\nmethod = "logistic"\n'
+    text += '[cohorts.a]\nrole = "development"\nformat = "manifest"\npath = "m.csv"\n'
+    if source == "extras.csv":
+        people.to_csv(tmp_path / source, index=False)
+        manifest, text = manifest.drop(columns="smoking"), f'{text}extras.file = "{source}"'
+    manifest.to_csv(tmp_path / "m.csv", index=False)
+    assert learnt("") == ((), True)
+    assert learnt("[variables.smoking]\ncategory = true") == (("0", "1", "2"), False)

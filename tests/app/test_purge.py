@@ -9,6 +9,8 @@ import pytest
 from cvd_app import stages
 from cvd_core import tables
 from cvd_core.errors import InputError
+from cvd_core.inputs.withdrawals import read_withdrawals
+from cvd_core.outputs import purge
 from cvd_core.provenance import Provenance
 from cvd_core.study import load_study
 
@@ -59,4 +61,24 @@ def test_a_cohort_that_cannot_be_rebuilt_is_purged_all_the_same(study, tmp_path)
 def test_a_renamed_cohort_is_purged_too(study, tmp_path):
     (tmp_path / "study.toml").write_text(f"[cohorts.renamed]\n{COHORT}")
     stages.cohort(tmp_path / "study.toml")
+    assert_purged(study, tmp_path)
+
+
+def test_a_run_purges_once_and_again_only_when_a_list_changes(study, tmp_path, monkeypatch):
+    lists, purged = tmp_path / "w.csv", []
+    lists.write_text("C3\n")
+
+    def read(patterns):
+        purged.append(lists.read_text().split())
+        return read_withdrawals(patterns)
+
+    def withdraw_during_the_stage(*_, **__):
+        lists.write_text("C3\nb2\n")
+
+    monkeypatch.setattr(purge, "read_withdrawals", read)
+    monkeypatch.setattr("cvd_ray.training.stage.train_models", withdraw_during_the_stage)
+    (tmp_path / "a.png").touch()
+    with pytest.raises(InputError, match="Run `cvd cohort` first"):
+        stages.run(study)
+    assert purged == [["C3"], ["C3", "b2"]]
     assert_purged(study, tmp_path)

@@ -63,6 +63,8 @@ def test_a_listing_goes_past_its_first_page(root):
         list(pool.map(lambda location: storage.write_bytes(location, b"1"), locations))
     assert storage.list_locations(root) == locations
     assert sorted(storage.stat_many(locations[3:])) == locations[3:]
+    storage.delete_folder(f"{root}/many")
+    assert storage.list_locations(root) == []
 
 
 @pytest.mark.parametrize("existing", [True, False])

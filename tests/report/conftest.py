@@ -10,6 +10,7 @@ import pytest
 from cvd_app.report import drawing
 from cvd_app.report.build import write_scores_report, write_study_report
 from cvd_core.results import load_results
+from spark_etl.analysis.scores.request import Request
 from spark_etl.analysis.stage import analyze_scores, analyze_study
 from tests.report.people import FORMULA, MARKUP, simulate_people, ten_year_risk
 from tests.report.studies import DESIGNS, store_importance, store_study
@@ -74,7 +75,7 @@ class Report:
 
 def analysed(rows, columns, folder, **options):
     """The folder in which the analysis of a table of scores is stored."""
-    analyze_scores(rows, columns, str(folder), resamples=100, **options)
+    analyze_scores(rows, Request.of(columns=columns, resamples=100, **options), str(folder))
     return str(folder)
 
 

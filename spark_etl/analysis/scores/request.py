@@ -18,21 +18,28 @@ from cvd_core.settings.base import as_list, without_repeats
 
 Names = Annotated[
     list[Annotated[str, Field(min_length=1)]],
-    BeforeValidator(lambda given: [] if given is None else list(as_list(given))),
+    BeforeValidator(lambda given: list(as_list(given))),
     AfterValidator(without_repeats),
 ]
+_IN_ANALYSIS = {
+    "adjust": "adjust_for",
+    "subgroups": "subgroups",
+    "risk_thresholds": "risk_thresholds",
+    "resamples": "resamples",
+}
+"""The options that a study file has too, with their keys in its [analysis] section."""
 
 
-class Request(BaseModel):
-    columns: Names
-    ranking: Names
-    baseline: str | None
-    horizon: Annotated[float, Field(gt=0, le=100)] | None
-    outcome: Names
-    column_names: dict[str, str] | None
-    event_codes: list[int | str] | None
-    control_fraction: float | None
-    seed: int
+class Request(BaseModel, extra="forbid"):
+    columns: Names = []
+    ranking: Names = []
+    baseline: str | None = None
+    horizon: Annotated[float, Field(gt=0, le=100)] | None = None
+    outcome: Names = []
+    column_names: dict[str, str] | None = None
+    event_codes: list[int | str] | None = None
+    control_fraction: float | None = None
+    seed: int = 0
     analysis: AnalysisSettings
 
     @property
@@ -77,9 +84,12 @@ class Request(BaseModel):
         return self
 
     @classmethod
-    def of(cls, **given: Any) -> Self:
+    def of(cls, **options: Any) -> Self:
+        """The request, from the options of `cvd.analyze_scores`. Raises InputError."""
+        given = {name: value for name, value in options.items() if value is not None}
+        analysis = {key: given.pop(name) for name, key in _IN_ANALYSIS.items() if name in given}
         try:
-            return cls.model_validate(given)
+            return cls.model_validate(given | {"analysis": analysis | {"unit": "photograph"}})
         except ValidationError as error:
             raise InputError("\n".join(map(_describe, error.errors()))) from None
 
