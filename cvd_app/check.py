@@ -19,19 +19,24 @@ def find_problems(study: Study | str | os.PathLike[str]) -> list[str]:
     """Every problem with a study's inputs. Problems with the file itself raise InputError."""
     from cvd_ray.training.checks import check_training
     from spark_etl.cohort.check import check_cohort, check_labels
+    from spark_etl.cohort.listing import list_photographs
 
     study = study if isinstance(study, Study) else load_study(study)
     problems: list[str] = []
     with noting_refusal(problems):
         for note in definition_notes(study.definitions, study.outcomes):
             progress.say(note)
-    for name in study.cohorts:
-        problems += check_cohort(study, name, find_photographs=True)
-    with noting_refusal(problems):
-        problems += check_labels(study)
+    listings = {}
+    for name, cohort in study.cohorts.items():
+        if cohort.format == "manifest":
+            with noting_refusal(problems):
+                listings[name] = list_photographs(study, name, None, [])
+        problems += check_cohort(study, name, listings.get(name), find_photographs=True)
+    manifests = {name: listing.photographs for name, listing in listings.items()}
+    problems += check_labels(study, manifests)
     if not problems:
         with noting_refusal(problems):
-            require_distinct_people(study, _manifest_rows(study))
+            require_distinct_people(study, manifests)
     with noting_refusal(problems):
         freshness.model_folders(study)
         for folder in study.trained_models:
@@ -61,6 +66,8 @@ def require_distinct_people(study: Study, listed: Mapping[str, pa.Table] | None 
 
     `listed` has the rows of manifests. Any other cohort is compared only once it has been built.
     """
+    if len(study.cohorts) == 1:
+        return
     from spark_etl.analysis.shared_people import check_shared_ids
 
     rows = listed or {}
@@ -70,17 +77,12 @@ def require_distinct_people(study: Study, listed: Mapping[str, pa.Table] | None 
         people = {name: rows[name] if name in rows else _people(study, name) for name in known}
         check_shared_ids(study, people)
 
-    if len(known) > 1:
-        freshness.once(("people", *known), compare)
+    # A run checks before its cohorts are built, and again afterwards if that adds any.
+    freshness.once(("people", *known), compare)
 
 
-def _manifest_rows(study: Study) -> dict[str, pa.Table]:
-    from spark_etl.cohort.listing import list_photographs
-
-    names = [name for name, cohort in study.cohorts.items() if cohort.format == "manifest"]
-    if len(study.cohorts) == 1:
-        return {}
-    return {name: list_photographs(study, name, None, []).photographs for name in names}
+def _people(study: Study, cohort: str) -> pa.Table:
+    return tables.read_table(study.layout.cohort(cohort), ["person_id", "sex", "age", "photo_date"])
 
 
 def mention_possible_codes(study: Study) -> None:
@@ -90,8 +92,8 @@ def mention_possible_codes(study: Study) -> None:
     inputs = {name for spec in study.model_specs.values() for name in spec.covariates}
     for cohort in study.development_cohorts:
         with tables.open_published(study.layout.cohort(cohort)) as table:
-            found = [matching_column(name, table.schema_arrow.names) for name in sorted(inputs)]
-            rows = table.read([name for name in found if name and name not in study.variables])
+            found = {matching_column(name, table.schema_arrow.names) for name in inputs}
+            rows = table.read(sorted(filter(None, found - study.variables.keys())))
         for name, column in zip(rows.column_names, rows.columns, strict=True):
             is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
             if is_number and len(column.drop_null().unique()) > 2 and not is_quantity(rows, name):
@@ -100,10 +102,6 @@ def mention_possible_codes(study: Study) -> None:
                     "as a number. If they are codes, set category = true under "
                     f"[variables.{header_key(name)}]."
                 )
-
-
-def _people(study: Study, cohort: str) -> pa.Table:
-    return tables.read_table(study.layout.cohort(cohort), ["person_id", "sex", "age", "photo_date"])
 
 
 def require_sound(study: Study) -> None:

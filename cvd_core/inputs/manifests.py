@@ -77,20 +77,6 @@ def bad_cells(manifest: pa.Table) -> dict[str, int]:
     return json.loads(manifest.schema.metadata[_BAD_CELLS])
 
 
-def has_labels(
-    location: str,
-    *,
-    columns: Mapping[str, str] | None = None,
-    outcome: str = "cvd",
-    primary: bool = True,
-) -> bool:
-    """Whether any row has a label for this outcome."""
-    names = [OutcomeColumns(outcome).label, *(["label"] if primary else [])]
-    headers = [(columns or {}).get(name, name) for name in names]
-    table = open_table(location, [*REQUIRED, *headers, *(columns or {}).values()])
-    return any(len(table.read([header]).drop_null()) for header in filter(table.has, headers))
-
-
 def _known_columns(outcomes: Sequence[str], variables: Mapping[str, Variable]) -> list[str]:
     names = [*REQUIRED, *COHORT.names, *outcome_columns(), *variable_columns(variables)]
     for outcome in outcomes:

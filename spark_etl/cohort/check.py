@@ -1,6 +1,6 @@
 """Finding the problems of a cohort's inputs in seconds, from their headers and first rows."""
 
-from functools import partial
+from collections.abc import Mapping
 from itertools import islice
 
 import numpy as np
@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from cvd_core import progress, storage
 from cvd_core.errors import noting_refusal
-from cvd_core.inputs.manifests import has_labels
 from cvd_core.inputs.withdrawals import read_withdrawals
 from cvd_core.outputs.freshness import photograph_files
 from cvd_core.study import Study
@@ -28,10 +27,13 @@ from spark_etl.sources.validation import Validation
 _PHOTOGRAPHS_TRIED = 200
 
 
-def check_cohort(study: Study, name: str, *, find_photographs: bool = False) -> list[str]:
+def check_cohort(
+    study: Study, name: str, listing: Listing | None = None, *, find_photographs: bool = False
+) -> list[str]:
     """What would stop `cvd cohort`, as far as the start of each file shows. Prints its notes.
 
-    That stage opens no photograph, so they are looked for only on request.
+    That stage opens no photograph, so they are looked for only on request. `listing` spares
+    reading a manifest again.
     """
     settings = study.cohorts[name]
     problems: list[str] = []
@@ -39,7 +41,7 @@ def check_cohort(study: Study, name: str, *, find_photographs: bool = False) -> 
         read_withdrawals(settings.withdrawals)
     with noting_refusal(problems):
         reader = open_reader(study, name, quick=True)
-        listing = list_photographs(study, name, reader, photograph_files(settings))
+        listing = listing or list_photographs(study, name, reader, photograph_files(settings))
         if find_photographs:
             problems += _absent_photographs(name, listing)
         if reader:
@@ -53,26 +55,24 @@ def check_cohort(study: Study, name: str, *, find_photographs: bool = False) -> 
     return list(dict.fromkeys(problems))
 
 
-def check_labels(study: Study) -> list[str]:
+def check_labels(study: Study, manifests: Mapping[str, pa.Table]) -> list[str]:
     """A problem for each outcome whose models need labels that no development cohort has.
 
-    Only a manifest can lack them.
+    Only `manifests` can lack them.
     """
-    cohorts = [study.cohorts[name] for name in study.development_cohorts]
-    trained = [spec for spec in study.model_specs.values() if spec.is_trained]
-    of_labels = [spec for spec in trained if spec.score_kind == "probability"]
-    if any(each.format != "manifest" for each in cohorts):
+    cohorts = study.development_cohorts
+    if not manifests.keys() >= set(cohorts):
         return []
+    trained = [spec for spec in study.model_specs.values() if spec.is_trained]
     problems = []
-    for outcome in dict.fromkeys(spec.outcome for spec in of_labels):
-        primary = outcome == study.primary_outcome
-        labelled = partial(has_labels, outcome=outcome, primary=primary)
-        if not any(labelled(each.path, columns=each.columns) for each in cohorts):
-            column = "label" if primary else OutcomeColumns(outcome).label
+    for outcome in dict.fromkeys(s.outcome for s in trained if s.score_kind == "probability"):
+        label = OutcomeColumns(outcome).label
+        if not any(len(manifests[name][label].drop_null()) for name in cohorts):
+            column = "label" if outcome == study.primary_outcome else label
             problems += [
-                f"{each.path}: no row has a '{column}', so no model of it can be trained. "
-                "Give that name to the column that is 1 for a case and 0 for a control."
-                for each in cohorts
+                f"{study.cohorts[name].path}: no row has a '{column}', so no model of it can be "
+                "trained. Give that name to the column that is 1 for a case and 0 for a control."
+                for name in cohorts
             ]
     return problems
 

@@ -139,6 +139,12 @@ def test_training_without_labels_is_a_problem_that_names_the_column(capsys, tmp_
     assert status == 2 and "no row has a 'label'" in message
     assert call(capsys, "cohort", study)[0] == 0
     assert all("'label'" in model.obstacle for model in Plan(load_study(study)).models)
+    second = 'outcomes = ["cvd", "gout"]\n[models.m]\ninputs = "diabetes"\noutcome = "gout"'
+    assert (
+        "a 'gout_label'"
+        in call(capsys, "check", development_study(tmp_path, "label,diabetes", second))[1]
+    )
+    assert call(capsys, "check", development_study(tmp_path, "gout_label,diabetes", second))[0] == 0
     untrained = development_study(tmp_path, "CVD,diabetes", 'models=["pce"]')
     assert call(capsys, "check", untrained)[0] == 0
 

@@ -9,7 +9,7 @@ from pyarrow import csv
 from cvd_core.clinical.variables import variables_of
 from cvd_core.errors import InputError
 from cvd_core.inputs.image_paths import require_distinct_photographs
-from cvd_core.inputs.manifests import bad_cells, has_labels, read_manifest
+from cvd_core.inputs.manifests import bad_cells, read_manifest
 from cvd_core.settings.variables import VariableSettings
 from cvd_core.tables import COHORT
 
@@ -189,9 +189,6 @@ def test_each_outcome_has_its_columns_and_unnamed_ones_are_the_first_outcomes(ma
         (0, None, None, "blurred"),
     ]
     assert table["death_label"].null_count == 2
-    location = str(tmp_path / "manifest.csv")
-    assert has_labels(location, outcome="gout", primary=False)
-    assert not has_labels(location, outcome="death", primary=False)
 
 
 def test_columns_maps_the_users_headers_and_keeps_what_they_displace(manifest, tmp_path):
@@ -201,7 +198,6 @@ def test_columns_maps_the_users_headers_and_keeps_what_they_displace(manifest, t
     wanted = "person_id", "image_id", "label", "time_years", "event", "manifest_label"
     assert rows_of(table, *wanted) == [("7", "a.png", 1, 2, 0, "left eye")]
     assert table.column_names == [*COHORT.names, "manifest_label"]
-    assert has_labels(str(tmp_path / "manifest.csv"), columns=columns)
     with pytest.raises(InputError, match=r"no column 'lable' to map\. Did you mean 'label'"):
         manifest(text, columns={"lable": "DR grade"})
 
