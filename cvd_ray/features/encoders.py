@@ -17,6 +17,8 @@ from cvd_ray.photographs.version import CROPS_VERSION
 
 EXPORT = ("backbone.xml", "backbone.bin")
 _FINGERPRINT = "fingerprint.txt"
+# A backbone's time grows with its weights and its pixels, by about this for DenseNets and ViTs.
+_SECONDS_A_BYTE_AND_PIXEL = 1.3e-14
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,11 @@ class Encoder:
         # The runtimes agree in float32, but round 16-bit numbers in different places.
         rounding = self.precision + ("" if self.precision == "float32" else f"-{self.runtime}")
         return f"{self.fingerprint}-{CROPS_VERSION}-{rounding}"
+
+    def core_seconds(self) -> float:
+        """Return roughly how long one core takes over one crop."""
+        weights = storage.stat(storage.join(self.folder, "backbone.bin"))
+        return _SECONDS_A_BYTE_AND_PIXEL * (weights.size if weights else 0) * self.image_size**2
 
     def run_as(self, precision: str, runtime: str) -> Self:
         """Return the encoder with these choices, but on OpenVINO if only that can run it."""

@@ -5,6 +5,7 @@ from collections import Counter
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from cvd_core import storage
 from cvd_core.errors import StorageError
@@ -20,6 +21,12 @@ _MISSING_BELOW_A_MOUNT = 20
 def look_up(photographs: pa.Table) -> pa.Table:
     """`image_id` and `image_uri`, with the `stamp` of each file or the `fault` that it has."""
     return patiently(lambda: _look_up(photographs.select(["image_id", "image_uri"])))
+
+
+def total_bytes(files: pa.Table) -> int:
+    """Return the size of all the files, which their stamps begin with."""
+    sizes = pc.list_element(pc.split_pattern(files["stamp"], ":", max_splits=1), 0)
+    return pc.sum(sizes.cast(pa.int64()), min_count=0).as_py()
 
 
 def _look_up(photographs: pa.Table) -> pa.Table:

@@ -19,13 +19,14 @@ from cvd_ray import datasets, resources
 from cvd_ray.features import hardware
 from cvd_ray.features.decoder import ChildDecoder
 from cvd_ray.features.encoders import Cropper, Encoder
+from cvd_ray.features.files import total_bytes
 from cvd_ray.features.worker import EncodingActor, Job
 
 if TYPE_CHECKING:
     import ray.data
 
-# About what DenseNet-169 at 448 pixels takes with a large PNG file.
-_CORE_SECONDS_A_PHOTOGRAPH = 0.15
+# Roughly what a core takes to grade a photograph, and to decode a byte of PNG or JPEG.
+_GRADING_SECONDS, _SECONDS_A_BYTE = 0.005, 1.5e-8
 # Each core needs its own decoder and copy of a backbone's maps, which fewer would not repay.
 _SMALLEST_BATCH = 4
 # A thread cannot be interrupted, so Ctrl-C waits for the end of its batch.
@@ -40,7 +41,8 @@ def run(
     job = Job(
         _with_runtime(encoders, settings), store, storage.join(store, "runs", uuid.uuid4().hex)
     )
-    core_seconds = len(todo) * _CORE_SECONDS_A_PHOTOGRAPH
+    each = _GRADING_SECONDS + sum(e.core_seconds() for e in encoders if isinstance(e, Encoder))
+    core_seconds = each * len(todo) + _SECONDS_A_BYTE * total_bytes(todo)
     if job.needs_only_cpus and resources.stays_in_process(core_seconds, runs_a_backbone=True):
         cores = min(resources.local_cpus(settings.workers), len(todo) // _SMALLEST_BATCH or 1)
         batches = split(todo, cores, min(settings.batch_size, _LARGEST_BATCH_ON_A_THREAD))

@@ -57,8 +57,14 @@ class Crops:
     def __init__(self, pixels: np.ndarray, field: Field) -> None:
         self.pixels, self.field = pixels, field
         self._halvings: dict[tuple[int, ...], list[np.ndarray]] = {}
+        self._made: dict[int, np.ndarray] = {}
 
     def of_size(self, size: int) -> np.ndarray:
+        if size not in self._made:
+            self._made[size] = self._cut(size)
+        return self._made[size]
+
+    def _cut(self, size: int) -> np.ndarray:
         (x0, y0, x1, y1), (left, top, right, bottom) = _placement(self.field, size)
         square = np.zeros((size, size, 3), np.uint8)
         if right > left and bottom > top and x1 > x0 and y1 > y0:

@@ -11,6 +11,9 @@ from pathlib import Path
 from tests.servers import free_ports, is_listening, running, wait_until
 from tests.whole_study import BIN, ROOT, command, users_environment
 
+# These processes end before the slower compiler or a concurrent collector would pay.
+_BRIEF_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+
 
 def documented(job, **values):
     """The command that docs/clusters.md gives for a job, with its variables filled in."""
@@ -19,41 +22,50 @@ def documented(job, **values):
     return [re.sub(r"\$(\w+)", lambda m: str(values[m[1]]), word) for word in shlex.split(line)]
 
 
-@contextmanager
-def spark_cluster(python, scratch):
-    """A standalone master and a worker. Yields a function that submits a job and waits for it."""
+def _spark_environment(python, scratch):
     home = command(python, "-c", "import pyspark; print(pyspark.__path__[0])").stdout.strip()
     (scratch / "spark-defaults.conf").write_text(
         "spark.ui.enabled false\nspark.master.rest.enabled false\nspark.executor.cores 1\n"
-        "spark.driver.defaultJavaOptions -XX:TieredStopAtLevel=1\n"
-        "spark.executor.defaultJavaOptions -XX:TieredStopAtLevel=1\n"
+        f"spark.driver.defaultJavaOptions {_BRIEF_JAVA}\n"
+        f"spark.executor.defaultJavaOptions {_BRIEF_JAVA}\n"
     )
     env = users_environment()
-    env |= {
+    return env | {
         "PATH": f"{home}/bin:{env['PATH']}",
         "PYSPARK_PYTHON": str(python),
         "SPARK_CONF_DIR": str(scratch),
-        "SPARK_DAEMON_JAVA_OPTS": "-XX:TieredStopAtLevel=1",
+        "SPARK_DAEMON_JAVA_OPTS": _BRIEF_JAVA,
         "SPARK_HOME": home,
         "SPARK_LOCAL_HOSTNAME": "127.0.0.1",
         "SPARK_LOCAL_IP": "127.0.0.1",
         "SPARK_SCALA_VERSION": "2.13",
     }
-    (port,) = free_ports(1)
+
+
+def spark_submit(python, scratch, master):
+    """A function that submits a job to this master and waits for it."""
+    env = _spark_environment(python, scratch)
+
+    def submit(job, study, *options, status=0):
+        program, *words = documented(job, MASTER=master, STUDY=study)
+        return command(program, *options, *words, env=env, cwd=ROOT, status=status)
+
+    return submit
+
+
+@contextmanager
+def spark_cluster(python, scratch):
+    """A standalone master and a worker. Yields their `spark_submit`."""
+    env, (port,) = _spark_environment(python, scratch), free_ports(1)
     address = f"spark://127.0.0.1:{port}"
     master = f"spark-class org.apache.spark.deploy.master.Master --webui-port 0 --port {port}"
     worker = "spark-class org.apache.spark.deploy.worker.Worker --webui-port 0 --cores 2"
-
-    def submit(job, study, *options, status=0):
-        program, *words = documented(job, MASTER=address, STUDY=study)
-        return command(program, *options, *words, env=env, cwd=ROOT, status=status)
-
     with ExitStack() as stack:
         stack.enter_context(running(master.split(), scratch / "master.log", env))
         wait_until(lambda: is_listening(port), "the Spark master")
         worker_command = [*worker.split(), "--work-dir", scratch / "executors", address]
         stack.enter_context(running(worker_command, scratch / "worker.log", env))
-        yield submit
+        yield spark_submit(python, scratch, address)
 
 
 # Ray's loopback mode allows no second node, and its other mode listens on every interface. So this
@@ -114,5 +126,5 @@ class RayCluster:
     def submission(self, job, study):
         return documented(job, DASHBOARD=f"http://127.0.0.1:{self.dashboard}", STUDY=study)
 
-    def submit(self, job, study):
-        return command(*self.submission(job, study), env=self.env, cwd=ROOT)
+    def submit(self, job, study, *options):
+        return command(*self.submission(job, study), *options, env=self.env, cwd=ROOT)

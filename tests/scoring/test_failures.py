@@ -56,7 +56,7 @@ import sys
 from cvd_ray import resources
 from cvd_ray.scoring.stage import score_manifest
 
-resources.SMALL_JOB_SECONDS = 2  # a dozen photographs
+resources.SMALL_JOB_SECONDS = 0.1  # a dozen photographs
 score_manifest(*sys.argv[1:])
 """
 
