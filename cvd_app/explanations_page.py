@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from cvd_app.report.names import capitalised
 from cvd_app.report.pages import render_page
+from cvd_app.report.study_record import names_outcomes
 from cvd_core import storage, tables
 from cvd_core.clinical.variables import Variable, variables_of
 from cvd_core.models import PHOTOGRAPH
@@ -66,14 +68,20 @@ class _Titles:
         self._study = study
         self.variables: Mapping[str, Variable] = variables_of(study.variables)
 
-    def of_outcome(self, name: str) -> str:
+    def of_definition(self, name: str) -> str:
         known = name in self._study.definitions.names
         definition = self._study.definitions.resolve(name) if known else None
         return definition.title if definition else name
 
+    def of_label(self, outcome: str) -> str:
+        """Return an outcome's title. A manifest's unnamed label is not taken for CVD."""
+        reads_records = any(each.format != "manifest" for each in self._study.cohorts.values())
+        is_named = reads_records or names_outcomes(self._study)
+        return self.of_definition(outcome) if is_named else "the manifest's outcome"
+
     def of_column(self, name: str) -> str:
         if name in self._study.input_definitions:
-            return self.of_outcome(name)
+            return self.of_definition(name)
         return self.variables[name].title if name in self.variables else name
 
     def value(self, given: Row) -> str:
@@ -111,7 +119,7 @@ def write_explanations_page(study: Study) -> str:
         sections=sections,
         notes=facts.notes(),
         threshold=THRESHOLD,
-        primary_outcome=titles.of_outcome(study.primary_outcome),
+        primary_outcome=titles.of_label(study.primary_outcome),
     )
     location = layout.explanations_page
     if not storage.exists(location) or storage.read_bytes(location) != page:
@@ -125,7 +133,7 @@ def _section(rows: list[Row], model: ExplainedModel, titles: _Titles) -> Row:
     cards = [_card(row, model, axis, titles) for row in ordered]
     return {
         "model": model,
-        "outcome": model.outcome and titles.of_outcome(model.outcome),
+        "outcome": model.outcome and titles.of_label(model.outcome),
         "target": titles.of_column(model.target),
         "cards": cards,
         "axis": axis,
@@ -146,14 +154,14 @@ def _axis(rows: list[Row], model: ExplainedModel) -> Axis:
 def _card(row: Row, model: ExplainedModel, axis: Axis, titles: _Titles) -> Row:
     values = {PHOTOGRAPH: ""} | {given["name"]: titles.value(given) for given in row["inputs"]}
     contributions = [
-        Contribution(_capitalised(titles.of_column(name)), values[name], row[shapley_column(name)])
+        Contribution(capitalised(titles.of_column(name)), values[name], row[shapley_column(name)])
         for name in model.inputs
     ]
     counts, _ = np.histogram(
         np.clip(row["passes"], axis.low, axis.high), _BINS, (axis.low, axis.high)
     )
     return row | {
-        "title": _capitalised(row["shown_as"].replace("_", " ")),
+        "title": capitalised(row["shown_as"].replace("_", " ")),
         "contributions": sorted(contributions, key=lambda part: -abs(part.shapley)),
         "bars": (counts / counts.max()).tolist(),
         "is_high": is_high(row["score"], row["base_value"], model.score_kind),
@@ -161,11 +169,6 @@ def _card(row: Row, model: ExplainedModel, axis: Axis, titles: _Titles) -> Row:
         "crop": _data_address(row["crop_jpeg"]),
         "overlay": _data_address(row["overlay_jpeg"]),
     }
-
-
-def _capitalised(text: str) -> str:
-    """Return the text with a capital, unless its first word has its own, as eGFR does."""
-    return text[:1].upper() + text[1:] if text.partition(" ")[0].islower() else text
 
 
 def _data_address(jpeg: bytes | None) -> str | None:

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from cvd_core.disclosure import HIDDEN, rounded
 
 WITHHELD = "withheld, because it rests on very few people or none"
+DIFFERENCES = (
+    "A number excluded or missing is the difference of two rounded counts, and <10 stands for any "
+    "from 0 to 9."
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,11 @@ def p_value(p: float) -> Cell:
     if math.isnan(p):
         return Cell("", {})
     return Cell("<0.001" if p < 0.001 else f"{p:.3f}", {"": float(f"{p:.3g}")})
+
+
+def p_stated(p: float) -> str:
+    """A P value as it reads inside a sentence."""
+    return "P < 0.001" if p < 0.001 else f"P = {p:.3f}"
 
 
 def percentage(part: float, whole: float) -> Cell:

@@ -26,8 +26,10 @@ class Series:
     high: ArrayLike | None = None
     look: Look = "line"
     """A `reference` is grey and a `guide` dotted too. Without a label it is not in the legend."""
-    like: str = ""
-    """Series with the same `like`, or else the same label, look the same in every panel."""
+    model: str = ""
+    """Whose colour it has, in every figure. By default the label is the model's name."""
+    is_variant: bool = False
+    """A model's second series has the colour of the first, but another dash and open markers."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,13 @@ def level(y: float, across: Sequence[float], label: str = "") -> Series:
     return Series(label, across, [y] * len(across), look="guide")
 
 
-def _draw_series(axes: Axes, series: Series, index: int) -> Line2D:
-    style, marker = drawing.series(index), {"marker": _MARKERS[index % len(_MARKERS)]}
+def _draw_series(axes: Axes, series: Series, models: Sequence[str]) -> Line2D:
+    model = series.model or series.label
+    index = models.index(model) if model in models else 0
+    style = drawing.series(index, is_variant=series.is_variant)
+    marker = {"marker": _MARKERS[index % len(_MARKERS)]}
+    if series.is_variant:
+        marker["markerfacecolor"] = "white"
     looks: dict[str, dict[str, Any]] = {
         "line": style,
         "points": style | marker | {"linestyle": "none"},
@@ -66,16 +73,12 @@ def _draw_series(axes: Axes, series: Series, index: int) -> Line2D:
     return axes.plot(series.x, series.y, **looks[series.look])[0]
 
 
-def _draw(panels: Sequence[Panel], height: float) -> Canvas:
+def _draw(panels: Sequence[Panel], models: Sequence[str], height: float) -> Canvas:
     most = max(sum(bool(series.label) for series in panel.series) for panel in panels)
     titles = [panel.title for panel in panels]
     figure, all_axes = drawing.panels(titles, lines_below=most, height=height, left=0.75)
-    order = list(dict.fromkeys(s.like or s.label for panel in panels for s in panel.data))
     for axes, panel in zip(all_axes, panels, strict=True):
-        legend = {}
-        for series in panel.series:
-            index = order.index(like) if (like := series.like or series.label) in order else 0
-            legend[series.label] = _draw_series(axes, series, index)
+        legend = {series.label: _draw_series(axes, series, models) for series in panel.series}
         axes.xaxis.set_major_locator(
             MaxNLocator(6, steps=[1, 2, 5, 10], integer=panel.counts_across, min_n_ticks=1)
         )
@@ -88,7 +91,12 @@ def _draw(panels: Sequence[Panel], height: float) -> Canvas:
     return figure
 
 
-def chart(panels: Iterable[Panel], height: float = 2.4) -> Callable[[], Canvas] | None:
-    """What draws the panels that hold data, or None if none does."""
+def chart(
+    panels: Iterable[Panel], models: Sequence[str], height: float = 2.4
+) -> Callable[[], Canvas] | None:
+    """What draws the panels that hold data, or None if none does.
+
+    A model's place in `models` gives it its colour, dash and marker.
+    """
     filled = [panel for panel in panels if panel.data]
-    return partial(_draw, filled, height) if filled else None
+    return partial(_draw, filled, models, height) if filled else None

@@ -21,10 +21,11 @@ WIDTH = 7.2
 LINE_HEIGHT = 0.17
 BLUE = "#0072b2"
 # Okabe and Ito's colours, with a dark red in place of their yellow, which is faint on white.
-COLOURS = (BLUE, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255")
+COLOURS = (BLUE, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000", "#882255", "#56b4e9")
 GREY = "#6b7480"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": ":"}
 _DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (1.5, 1)), (0, (8, 1.5)))
+_VARIANT_DASHES = (0, (1, 2.5))
 _TITLE_HEIGHT, _AXIS_HEIGHT, _STAMP_HEIGHT = 0.34, 0.5, 0.2
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -40,6 +41,7 @@ _STYLE: dict[Any, Any] = {
     "legend.fontsize": 7.5,
     "lines.linewidth": 1.4,
     "lines.markersize": 4,
+    "pdf.fonttype": 42,  # TrueType, since journals refuse the default of Type 3.
     "svg.fonttype": "none",
     "text.parse_math": False,  # Users' names may hold dollar signs.
 }
@@ -63,9 +65,10 @@ class Picture:
         return re.sub(r'<g id="[^"]*"', "<g", text[text.index("<svg") :])
 
 
-def series(index: int) -> dict[str, Any]:
+def series(index: int, *, is_variant: bool = False) -> dict[str, Any]:
     """A colour and a dash pattern, so that lines can also be told apart in greyscale."""
-    return {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
+    dashes = _VARIANT_DASHES if is_variant else _DASHES[index % len(_DASHES)]
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": dashes}
 
 
 def shorten(text: str, length: int) -> str:

@@ -85,7 +85,7 @@ class Evaluation:
     disclosure: Disclosure
     unit: str
     """What a row is, in the plural."""
-    clustered: bool
+    design_effect: float
 
     @property
     def title(self) -> str:
@@ -136,7 +136,7 @@ class Evaluation:
 
     def survival(self, model: str, subset: str, grouping: str, group: str) -> pd.DataFrame:
         rows = self.rows("survival", model, subset, grouping=grouping, group=group)
-        return self.disclosure.survival_curve(rows)
+        return self.disclosure.survival_curve(rows, self.design_effect)
 
     @cached_property
     def subsets(self) -> list[str]:

@@ -67,7 +67,9 @@ class Evidence:
                 for name, table in self.tables.items()
             }
             unit = _UNITS[self.facts.units[sample.cohort].unit] if self.study else "rows"
-            at = Evaluation(*key, tables, self.disclosure, unit, sample.clustered)
+            at = Evaluation(
+                *key, tables, self.disclosure, unit, self.disclosure.design_effect(sample)
+            )
             found.setdefault(at.outcome, []).append(at)
         return found
 
@@ -93,6 +95,22 @@ class Evidence:
         """Without those that only risk equations answer, unless there are no others."""
         own = [q for q in self.questions if not is_equation(q.models[q.lead])]
         return own or self.questions
+
+    @property
+    def model_order(self) -> list[str]:
+        """Every model. Those that figures show most come first, and get the clearest colours."""
+        leads = [question.lead for question in self.own_questions if question.kind != "value"]
+        featured = (
+            model
+            for lead in leads
+            for model in (
+                lead,
+                self.facts.models[lead].baseline,
+                self.facts.models[lead].regression,
+            )
+        )
+        published = (name for name, model in self.facts.models.items() if not model.recalibrates)
+        return list(dict.fromkeys(filter(None, [*featured, *published, *self.facts.models])))
 
     def subject(self, question: Question) -> str:
         """What a question is about, such as "prevalent stroke"."""

@@ -55,8 +55,12 @@ def capitalised(text: str) -> str:
     return text if text[1:2].isupper() else text[:1].upper() + text[1:]
 
 
+def counted(number: float, noun: str) -> str:
+    return f"{number:g} {noun}{'s' * (number != 1)}"
+
+
 def years(number: float) -> str:
-    return f"{number:g} year{'s' * (number != 1)}"
+    return counted(number, "year")
 
 
 def percent(share: float) -> str:

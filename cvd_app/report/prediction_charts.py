@@ -5,6 +5,8 @@ import pandas as pd
 
 from cvd_app.report.charts import Panel, Series, diagonal, level
 
+OWN_ROWS = "Each model is judged on the rows that it scored, and “everyone” on the first model's."
+
 
 def calibration_panel(title: str, series: list[Series], of: str) -> Panel:
     """`of` is what is predicted: "prevalence" or "risk"."""
@@ -15,17 +17,24 @@ def calibration_panel(title: str, series: list[Series], of: str) -> Panel:
 
 
 def decision_panel(
-    title: str, curves: dict[str, pd.DataFrame], verb: str, furthest: float = 1
+    title: str,
+    curves: dict[str, pd.DataFrame],
+    verb: str,
+    furthest: float = 1,
+    labels: dict[str, str] | None = None,
 ) -> Panel:
     """From each model's `threshold`, `net_benefit` and `net_benefit_all`, up to `furthest`."""
-    curves = {label: rows for label, rows in curves.items() if rows["net_benefit"].count() > 1}
+    curves = {model: rows for model, rows in curves.items() if rows["net_benefit"].count() > 1}
     if not curves:
         return Panel(title, [])
     first, every = next(iter(curves.values())), pd.concat(curves.values())
     top = 1.1 * max(every["net_benefit"].max(), first["net_benefit_all"].max(), 0.001)
     useful = every.loc[every["net_benefit"] > -0.2 * top, "threshold"].to_numpy().max(initial=0.05)
     across = (0, min(useful + 0.05, furthest))
-    series = [Series(label, of["threshold"], of["net_benefit"]) for label, of in curves.items()]
+    series = [
+        Series(labels[model] if labels else model, of["threshold"], of["net_benefit"], model=model)
+        for model, of in curves.items()
+    ]
     series += [
         Series(f"{verb} everyone", first["threshold"], first["net_benefit_all"], look="reference"),
         level(0, across, f"{verb} nobody"),

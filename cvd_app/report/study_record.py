@@ -70,9 +70,14 @@ def source_files(study: Study) -> Iterator[str]:
         yield study.layout.importance
 
 
+def names_outcomes(study: Study) -> bool:
+    """Whether the study file says what its outcomes are, which a manifest's `label` does not."""
+    return "outcomes" in study.model_fields_set or study.preset == "paper"
+
+
 def wording_settings(study: Study) -> dict[str, Any]:
     """The settings that change no result, but what a report leads with and calls the outcome."""
-    named = "outcomes" in study.model_fields_set
+    named = names_outcomes(study)
     return {"order": list(study.models or []), "names_outcomes": named, "preset": study.preset}
 
 
@@ -95,10 +100,8 @@ def _unscored(location: str) -> pd.DataFrame:
 def _cohort(study: Study, name: str) -> CohortRecord:
     built = freshness.stored(study.layout.cohort(name), "cohort")
     scored = freshness.stored(study.layout.scores(name), "score")
-    folded, facts = (
-        tables.read_provenance(study.layout.cross_validation(name)),
-        CohortFacts.of(built),
-    )
+    folded = tables.read_provenance(study.layout.cross_validation(name))
+    facts = CohortFacts.of(built)
     if facts is None:
         raise InputError(f"cvd {built.release} did not record how it built {name}. Run `cvd run`.")
     return CohortRecord(
@@ -135,9 +138,8 @@ def _model(study: Study, folder: str, now: dict[str, CohortSplit]) -> ModelRecor
 
 
 def _titles(study: Study, cohorts: dict[str, CohortRecord]) -> dict[str, str]:
-    is_named = "outcomes" in study.model_fields_set or study.preset == "paper"
     titles = {}
-    for outcome in study.outcomes if is_named else []:
+    for outcome in study.outcomes if names_outcomes(study) else []:
         definition = study.definitions.resolve(outcome)
         titles[outcome] = definition.title if definition else outcome.replace("_", " ")
     for cohort in cohorts.values():

@@ -80,3 +80,16 @@ def test_a_curve_from_rounded_counts_is_still_a_survival_curve_within_its_bound(
     assert curve["survival"].is_monotonic_decreasing
     assert curve[["survival", "ci_low", "ci_high", "incidence"]].stack().between(0, 1).all()
     assert (curve["ci_low"] <= curve["survival"]).all()
+
+
+def test_a_second_identical_eye_does_not_narrow_a_band():
+    events = np.arange(0, 500, 100)
+    one = pd.DataFrame({"years": range(5), "at_risk": 2000 - events, "events": events})
+    one = one.assign(competing=0)
+    two = (2 * one).assign(years=one["years"])
+    limits = ["ci_low", "ci_high"]
+    expected = life_tables.life_table(one)[limits][1:].to_numpy()
+    clustered = life_tables.life_table(two, design_effect=2)[limits][1:]
+    widened = life_tables.widened(life_tables.life_table(two), design_effect=2)[limits][1:]
+    np.testing.assert_allclose(clustered, expected, atol=1e-3)
+    np.testing.assert_allclose(widened, expected, atol=1e-3)

@@ -64,7 +64,8 @@ def test_each_figure_is_saved_as_svg_as_pdf_and_as_png_at_300_dpi(scores_report)
     assert len(drawings) == (scores_report / "report.html").read_text().count("<figure>") == 5
     for svg in drawings:
         assert ElementTree.parse(svg).getroot().tag.endswith("svg")
-        assert svg.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+        pdf = svg.with_suffix(".pdf").read_bytes()
+        assert pdf.startswith(b"%PDF") and b"/FontFile2" in pdf and b"/Type3" not in pdf
         with Image.open(svg.with_suffix(".png")) as png:
             assert png.info["dpi"] == pytest.approx((300, 300), abs=0.01)
             assert png.width == 2160
@@ -103,6 +104,9 @@ def test_an_unchanged_report_is_kept_and_one_that_lost_a_file_is_mended(scores_r
     subprocess.run([sys.executable, "-c", check, moved], check=True)
     assert (moved / "report/roc.png").exists()
     assert page.read_bytes() == before
+    assert (moved / "report/roc.pdf").read_bytes() == (
+        scores_report / "report/roc.pdf"
+    ).read_bytes()
 
 
 def test_a_new_analysis_removes_old_figures_but_not_the_users_files(scores_report, tmp_path):

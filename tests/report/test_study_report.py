@@ -12,9 +12,11 @@ from cvd_app.report.build import write_study_report
 from cvd_app.report.disclosure.tables import Disclosure
 from cvd_app.report.evidence import gather
 from cvd_app.report.sections.departures import ALWAYS, IN_THE_RULES
+from cvd_app.report.sections.paper import beside_the_paper
 from cvd_app.report.wording import statistics
 from cvd_app.report.wording.models import cautions, fitting
 from cvd_core import tables
+from cvd_core.outputs.model_index import Recipe
 from cvd_core.study import load_study
 from tests.report.people import simulate_people
 from tests.training.made_up import made_up_index
@@ -133,6 +135,7 @@ def test_methods_and_departures_tell_what_was_used_and_not_what_the_file_says_no
     assert differences["definitions.latent_months"] == ("3", "6")
     assert differences["analysis.unit"] == ("person", "photograph")
     assert "training.optimizer" not in differences
+    assert "training.recipe" not in differences
 
 
 def test_the_manual_and_the_report_list_the_same_departures():
@@ -160,13 +163,15 @@ def test_the_papers_estimates_stand_in_a_column_of_their_own(paper):
 
 def test_added_value_is_over_the_twin_with_the_regression_and_equations_beside_it(incident):
     table = incident.table("incremental-value-risk").query("Part.str.startswith('biobank')")
-    others = ["retina_risk_twin", "cox_risk", "pce", "pce_recalibrated"]
+    others = ["retina_risk_twin", "cox_risk", "pce"]
     assert table["Added to"].tolist() == others
     gains = [stored(incident, "retina_risk", "harrell_c_added_corrected", o) for o in others]
     assert table["Gain in C"].tolist() == [round(gain.estimate, 3) for gain in gains]
     findings = incident.text("findings")
     assert f"changed by {gains[0].estimate:.3f}" in findings
-    assert f"Over the regression “cox_risk” the change was {gains[1].estimate:.3f}" in findings
+    for gain, other in zip(gains[1:], ("regression “cox_risk”", "Pooled Cohort"), strict=True):
+        assert f"{gain.estimate:.3f} (95% CI {gain.ci_low:.3f} to {gain.ci_high:.3f})" in findings
+        assert f"{gain.ci_high:.3f}) over the {other}" in findings
 
 
 def test_a_null_result_is_stated_plainly(report):
@@ -178,7 +183,7 @@ def test_a_null_result_is_stated_plainly(report):
 def test_an_equation_whose_endpoint_is_not_the_studys_says_so(incident):
     text = incident.text("risk")
     assert "Pooled Cohort Equations is myocardial infarction, coronary death or stroke" in text
-    assert "not this study's outcome, heart failure" in text
+    assert "differs from this study's, heart failure" in text
     assert set(incident.table("recalibration")["Fitted on"]) == {"development people"}
 
 
@@ -199,7 +204,7 @@ def test_follow_up_is_that_of_the_people_at_risk(incident):
         events,
         round(years),
     ]
-    assert row["Events in 1,000 years"] == round(1000 * events / years, 1)
+    assert row["Events per 1,000 person-years"] == round(1000 * events / years, 1)
 
 
 def test_several_outcomes_are_in_one_forest_plot_with_q_values(report):
@@ -291,6 +296,64 @@ def test_a_model_without_competing_deaths_is_given_no_reason_for_that():
     index = made_up_index("m", ["age"], "incident", "cox")
     index = index.model_copy(update={"target": index.target.model_copy(update={"causes": 1})})
     assert list(fitting(index)) == ["A Cox model was fitted for the outcome alone."]
+
+
+def training_of(counts, **recipe):
+    usual = {"optimizer": "sgd", "learning_rate": 0.01, "batch_size": 4, "decay": 0.9}
+    index = made_up_index("m", ["age"], recipe=Recipe(**usual | recipe), counts=counts)
+    return " ".join(fitting(index))
+
+
+def test_methods_names_no_part_of_a_schedule_that_was_never_reached():
+    short = training_of({"epochs_run": 8, "epoch_kept": 6}, epochs=8, patience=20)
+    assert "rate of 0.01 with batches of 4, for 8 epochs." in short
+    assert "lowest at epoch 6, which was kept" in short
+    long = training_of({"epochs_run": 11, "epoch_kept": 6}, epochs=50, patience=5, refits=True)
+    assert "multiplied by 0.9 every 10 epochs" in long
+    assert "at most 50 epochs, stopping early after 5 without" in long
+    assert "lowest at epoch 6, so the network was fitted again" in long
+
+
+def test_methods_gives_the_rate_that_several_workers_really_used():
+    text = training_of({}, epochs=1, workers=4, momentum=0.9)
+    assert "and momentum 0.9, for 1 epoch." in text
+    assert "each of 4 workers, so the rate was multiplied by 4." in text
+
+
+def test_methods_says_how_each_input_was_coded(report):
+    methods = report("incident").text("methods")
+    assert "from the photograph, age, sex and total cholesterol" in methods
+    assert "total cholesterol were numeric, and standardised." in methods
+
+
+def test_copies_are_said_to_be_left_out_only_if_the_photographs_were_read(report, paper):
+    assert "exact copy" in paper.text("methods")
+    assert "copy" not in report("risk factors only").text("methods")
+
+
+def test_a_model_has_one_colour_in_every_figure(paper):
+    def colours(figure):
+        drawing = (paper.files / f"{figure}.svg").read_text()
+        keys = r"stroke: (#\w{6})[^>]*>\s*(?:</g>\s*)+<g[^>]*>\s*<text[^>]*>(clinical|multimodal)\b"
+        return {(model, colour) for colour, model in re.findall(keys, drawing)}
+
+    assert len(colours("roc")) == len({colour for _, colour in colours("roc")}) == 2
+    for figure in ("deciles", "calibration", "decision-curves", "coverage", "learning-curves"):
+        assert colours(figure) and colours(figure) <= colours("roc"), figure
+
+
+def test_a_hidden_difference_is_explained_wherever_it_is_shown(paper):
+    assert "<10 stands for" in paper.text("findings")
+    assert paper.text("participants").count("<10 stands for") == 4
+
+
+def test_a_ratio_against_pooled_deciles_is_not_passed_off_as_the_papers(paper):
+    evidence = gather(paper.results, paper.study, Disclosure(exact=True))
+    deciles = evidence.tables["deciles"]
+    deciles.loc[deciles["lowest"] == 1, "highest"] = 2
+    (table,) = beside_the_paper(evidence).blocks
+    notes = {row.cells[3].note for row in table.rows if "decile" in row.cells[1]}
+    assert notes == {"against deciles 1 to 2, which had to be pooled"}
 
 
 def test_the_exact_report_is_marked_in_every_file_and_the_other_in_none(incident):

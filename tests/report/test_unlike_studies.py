@@ -62,8 +62,8 @@ STEPS = {
     "index date": {"paper", "incident", "several outcomes", "risk factors only"},
 }
 COUNTS = re.compile(
-    r"People.*|Rows|Complete|Photographs.*|Cases|Events|(Case|Control|Training) rows|Eligible.*"
-    r"|Without a.*|Of people.*|Copies.*|Scored in.*|Pairs of eyes"
+    r"People.*|Rows|Complete|Photographs.*|Cases|Events|(Case|Control|Event|Training) rows"
+    r"|Eligible.*|Without a.*|Of people.*|Copies.*|Scored in.*|Pairs of eyes"
 )
 
 

@@ -1,5 +1,7 @@
 """One model's curves from rounded counts. Each function takes its rows of one stored table."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -16,14 +18,32 @@ def roc(stored: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({side: smoothed(counts[side], passed) for side in counts})
 
 
+def _rising_to(counts: pd.Series, total: int, along: np.ndarray) -> tuple[np.ndarray, float]:
+    """A rising count, rounded and smoothed, and the rounded total that it rises towards.
+
+    Where it reaches that total, its smoothed end stands for it. Otherwise smoothing would part the
+    curve of a model that acts on everyone from that of acting on everyone.
+    """
+    curve = smoothed(rounded(counts), along)
+    is_reached = rounded(counts).iloc[-1] == shown(total)
+    return curve, curve[-1] if is_reached else shown(total)
+
+
+def _benefit(true: Any, false: Any, thresholds: pd.Series, n: float) -> pd.Series:
+    return (true - false * thresholds / (1 - thresholds)) / n
+
+
 def decision(stored: pd.DataFrame) -> pd.DataFrame:
     stored = stored.sort_values("threshold", ascending=False)  # So that the counts rise.
-    counts = rounded(stored[["tp", "fp"]])
-    true, false = (smoothed(counts[side], counts.sum(axis=1).to_numpy()) for side in counts)
-    cases, controls = shown(stored["cases"]), shown(stored["controls"])
-    odds = stored["threshold"] / (1 - stored["threshold"])
-    benefit = ((true - false * odds) / (cases + controls)).where(counts["tp"] > 0)
-    return stored[["threshold"]].assign(cases=cases, controls=controls, net_benefit=benefit)
+    thresholds, (cases, controls) = stored["threshold"], stored[["cases", "controls"]].iloc[0]
+    positives = rounded(stored[["tp", "fp"]]).sum(axis=1).to_numpy()
+    true, all_true = _rising_to(stored["tp"], cases, positives)
+    false, all_false = _rising_to(stored["fp"], controls, positives)
+    n = shown(cases) + shown(controls)
+    return stored[["threshold"]].assign(
+        net_benefit=_benefit(true, false, thresholds, n).where(stored["tp"] >= SMALLEST_COUNT),
+        net_benefit_all=_benefit(all_true, all_false, thresholds, n),
+    )
 
 
 def net_benefit(stored: pd.DataFrame) -> pd.DataFrame:
@@ -34,19 +54,14 @@ def net_benefit(stored: pd.DataFrame) -> pd.DataFrame:
         return stored[["threshold"]].iloc[:0]
     weight = observed * n / events
     expected = stored["observed_positive"] * stored["positives"] / weight
-    hits = rounded(expected.fillna(0).cummax().round().astype(int))
-    positives = rounded(stored["positives"])
-    true = weight * smoothed(hits, positives.to_numpy())
-    false = smoothed(positives, positives.to_numpy()) - true
-    odds, everyone = stored["threshold"] / (1 - stored["threshold"]), weight * shown(events)
-    others = shown(n) - everyone
-    if positives.iloc[-1] == rounded(int(n)):
-        # Where a model treats everyone, smoothing must not part its curve from treating everyone.
-        everyone, others = true[-1], false[-1]
+    hits = expected.fillna(0).cummax().round().astype(int)
+    thresholds, along = stored["threshold"], rounded(stored["positives"]).to_numpy()
+    true, all_true = (weight * each for each in _rising_to(hits, int(events), along))
+    treated, everyone = _rising_to(stored["positives"], int(n), along)
     is_known = (stored["positive_events"] >= SMALLEST_COUNT) & expected.notna()
     return stored[["threshold"]].assign(
-        net_benefit=((true - false * odds) / shown(n)).where(is_known),
-        net_benefit_all=(everyone - others * odds) / shown(n),
+        net_benefit=_benefit(true, treated - true, thresholds, shown(n)).where(is_known),
+        net_benefit_all=_benefit(all_true, everyone - all_true, thresholds, shown(n)),
     )
 
 

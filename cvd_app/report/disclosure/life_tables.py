@@ -34,12 +34,13 @@ def survival_range(counts: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return lowest, np.exp(-np.maximum.accumulate(np.maximum(least, 0)))
 
 
-def life_table(counts: pd.DataFrame) -> pd.DataFrame:
+def life_table(counts: pd.DataFrame, design_effect: float = 1) -> pd.DataFrame:
     """Kaplan-Meier and Aalen-Johansen estimates on a time grid, while enough people remain.
 
     People who leave within an interval are at risk for half of it. `error` bounds the distance of
-    `survival` from the exact estimate. Its interval is Greenwood's, on the log-log scale, widened
-    where that would not hold every value that the exact estimate may have.
+    `survival` from the exact estimate. Its interval is Greenwood's, on the log-log scale, with the
+    variance multiplied by `design_effect`. It is widened where that would not hold every value that
+    the exact estimate may have.
     """
     counts = counts[counts["at_risk"] > 0]
     left = counts["at_risk"].to_numpy(float)
@@ -56,7 +57,7 @@ def life_table(counts: pd.DataFrame) -> pd.DataFrame:
     with np.errstate(divide="ignore", invalid="ignore"):
         se = np.sqrt(np.cumsum(events / (exposed * (exposed - events)))) / -np.log(survival)
     # Until a whole event has accrued the standard error is huge, and the band would reach to zero.
-    spread = np.exp(Z * np.clip(np.nan_to_num(se), 0, 1))
+    spread = np.exp(Z * np.sqrt(design_effect) * np.clip(np.nan_to_num(se), 0, 1))
     exposed_to_both = np.maximum(exposed + np.minimum(deaths, lost) / 2, events + deaths)
     alive = np.cumprod(1 - (events + deaths) / exposed_to_both)
     return counts[["years", "at_risk", "events"]].assign(
@@ -66,6 +67,16 @@ def life_table(counts: pd.DataFrame) -> pd.DataFrame:
         ci_high=np.maximum(survival ** (1 / spread), highest),
         incidence=np.cumsum(np.r_[1, alive][:-1] * events / exposed_to_both),
     )
+
+
+def widened(curve: pd.DataFrame, design_effect: float) -> pd.DataFrame:
+    """An exact curve, with the variance behind its log-log limits multiplied by `design_effect`."""
+    survival = curve["survival"].astype(float)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        spread = (np.log(curve["ci_low"].astype(float)) / np.log(survival)) ** np.sqrt(
+            design_effect
+        )
+    return curve.assign(ci_low=survival**spread, ci_high=survival ** (1 / spread))
 
 
 def trusted_part(curve: pd.DataFrame) -> pd.DataFrame:

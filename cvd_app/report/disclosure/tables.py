@@ -10,9 +10,10 @@ import pandas as pd
 from cvd_app.report.disclosure import bands, curves
 from cvd_app.report.disclosure.counts import decimals_for, rounding_factor, shown
 from cvd_app.report.disclosure.estimates import exact_estimates, protected_estimates
-from cvd_app.report.disclosure.life_tables import life_table
+from cvd_app.report.disclosure.life_tables import life_table, widened
 from cvd_app.report.disclosure.recomputed import DesignEffects
 from cvd_core.disclosure import SMALLEST_COUNT, rounded
+from cvd_core.outputs.analysis_facts import SampleFacts
 from cvd_core.results import ALL, KEY, Results
 
 Tables = dict[str, pd.DataFrame]
@@ -21,7 +22,7 @@ Tables = dict[str, pd.DataFrame]
 _COLUMNS = {
     "roc": "true_positives false_positives",
     "deciles": "lowest highest cases controls mean_score mean_corrected",
-    "decision": "scale threshold cases controls net_benefit",
+    "decision": "scale threshold net_benefit net_benefit_all",
     "coverage": "rule coverage auroc",
     "groups": "grouping group n events",
     "survival": "grouping group years at_risk events competing survival ci_low ci_high incidence",
@@ -44,7 +45,10 @@ def _stored(results: Results) -> Tables:
     for name in ("deciles", "calibration"):
         whole = tables[name][tables[name]["subset"] == ALL].sort_values("decile", kind="stable")
         tables[name] = whole.assign(lowest=whole["decile"], highest=whole["decile"])
-    baseline = tables["baseline"]
+    decision, baseline = tables["decision"], tables["baseline"]
+    prevalence = decision["cases"] / (decision["cases"] + decision["controls"])
+    everyone = (prevalence - decision["threshold"]) / (1 - decision["threshold"])
+    tables["decision"] = decision.assign(net_benefit_all=everyone)
     spread = baseline.groupby(["cohort", "variable"])["sd"].transform("median")
     tables["baseline"] = baseline.assign(digits=decimals_for(spread))
     return tables
@@ -148,11 +152,15 @@ class Disclosure:
         gap = np.nan_to_num(whole) - np.nan_to_num(part)
         return gap if self.exact else gap * np.where(gap > 5, 1, np.nan)
 
-    def survival_curve(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def design_effect(self, sample: SampleFacts) -> float:
+        """Its rows for each person: the most by which clustering can multiply a variance."""
+        return float(np.fmax(self.counts(sample.rows) / self.counts(sample.people), 1))
+
+    def survival_curve(self, rows: pd.DataFrame, design_effect: float) -> pd.DataFrame:
         """From one group's rows of `survival`. `error` is how far from exact it may be."""
         if self.exact:
-            return rows.assign(error=0.0)
-        curve = life_table(rows)
+            return widened(rows, design_effect).assign(error=0.0)
+        curve = life_table(rows, design_effect)
         return curve.assign(incidence=curve["incidence"].where(curve["events"] > 0))
 
     def tables(self, results: Results) -> Tables:

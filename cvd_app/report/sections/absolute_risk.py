@@ -1,7 +1,7 @@
 """Risks by the horizon: added value, discrimination, calibration, net benefit, reclassification."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from cvd_app.report.cells import Cell
 from cvd_app.report.charts import Panel, Series, chart
 from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
-from cvd_app.report.prediction_charts import calibration_panel, decision_panel
+from cvd_app.report.prediction_charts import OWN_ROWS, calibration_panel, decision_panel
 from cvd_app.report.questions import Question
 from cvd_app.report.sections.added_value import added_value_figure, added_value_table, pairs
 from cvd_app.report.sections.deciles import span
@@ -128,7 +128,7 @@ def _calibration_curves(evidence: Evidence, question: Question) -> list[Block]:
         " They follow the rounded counts, and deciles with few events are pooled."
     )
     columns = ["Model", "Decile", evidence.unit_heading, "Events", "Predicted, %"]
-    draw = chart((_calibration_panel(*each) for each in featured.items()), 2.5)
+    draw = chart(starmap(_calibration_panel, featured.items()), evidence.model_order, 2.5)
     return [
         Figure(name, title, f"{note} Points below the diagonal are risks that are too high.", draw),
         Table(name, title, [*columns, "Observed, % (95% CI)"], rows, note, folded=True),
@@ -163,15 +163,16 @@ def _net_benefit(evidence: Evidence, question: Question) -> list[Block]:
             f"horizon-decision-curves{question.suffix}",
             f"Decision curves at {evidence.horizon}",
             f"Net benefit, in true positives for each row, {meaning} A model helps where its curve "
-            f"is above both treating everyone and treating nobody.{rounding}",
-            chart(panels),
+            f"is above both treating everyone and treating nobody. {OWN_ROWS}{rounding}",
+            chart(panels, evidence.model_order),
         ),
         Table(
             f"net-benefit{question.suffix}",
             "Net benefit at the risk thresholds",
             ["Model", *(f"At {names.percent(threshold)}" for threshold in thresholds)],
             rows,
-            f"The net benefit, in true positives for every 1,000 rows, {meaning}{rounding}",
+            f"The net benefit, in true positives for every 1,000 rows, {meaning} "
+            f"{OWN_ROWS}{rounding}",
         ),
     ]
 
@@ -193,8 +194,9 @@ def _moves(at: Evaluation, model: str, other: str, categories: list[str]) -> Ite
 def _reclassification(evidence: Evidence, question: Question) -> list[Table]:
     categories, indices = _categories(evidence.facts.risk_thresholds), []
     moves: list[Row] = []
+    others = {name: model.comparators for name, model in question.models.items()}
     for at in evidence.answering(question):
-        found = list(pairs(at, question, "nri"))
+        found = list(pairs(at, others, "nri"))
         indices += [
             Row(
                 [model, other, *(at.estimate(model, s, other).cell() for s in _NRI.values())],

@@ -1,12 +1,10 @@
 """Whether scores can be read as probabilities of prevalent disease, and would help decisions."""
 
-from collections.abc import Iterator
-
 from cvd_app.report.blocks import Block, Figure, Row, Section, Table
 from cvd_app.report.charts import Panel, Series, chart
 from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
-from cvd_app.report.prediction_charts import calibration_panel, decision_panel
+from cvd_app.report.prediction_charts import OWN_ROWS, calibration_panel, decision_panel
 from cvd_app.report.questions import Question
 
 _SCALES = {"": "as given", "_corrected": "corrected"}
@@ -16,7 +14,7 @@ _CORRECTED = (
 )
 
 
-def _scales(evidence: Evidence, at: Evaluation, model: str) -> list[str]:
+def scales(evidence: Evidence, at: Evaluation, model: str) -> list[str]:
     """The suffixes of its statistics. Where every control was kept, correction changes nothing."""
     trained = evidence.study.models.get(model) if evidence.study else None
     suffixes = [""] if trained and trained.index.control_fraction == 1 else list(_SCALES)
@@ -33,7 +31,7 @@ def _table(evidence: Evidence, question: Question) -> Table:
         for at in evidence.answering(question)
         for model in evidence.facts.models
         if model in question.models
-        for end in _scales(evidence, at, model)
+        for end in scales(evidence, at, model)
     ]
     note = "A calibrated score has an intercept of 0 and a slope of 1; a negative intercept means "
     note += "that it is too high. A lower Brier score is better."
@@ -43,50 +41,58 @@ def _table(evidence: Evidence, question: Question) -> Table:
     return Table(f"calibration{question.suffix}", title, columns, rows, note)
 
 
-def _calibration(evidence: Evidence, at: Evaluation, models: list[str]) -> Iterator[Series]:
+def _label(model: str, suffix: str) -> str:
+    return f"{model}, corrected" if suffix else model
+
+
+def _calibration(evidence: Evidence, at: Evaluation, models: list[str]) -> Panel:
+    series = []
     for model in models:
-        bands = at.rows("deciles", model)
+        bands, suffixes = at.rows("deciles", model), scales(evidence, at, model)
         observed = bands["cases"] / (bands["cases"] + bands["controls"])
-        for suffix in _scales(evidence, at, model) if len(bands) > 1 else []:
-            mean = bands["mean_corrected" if suffix else "mean_score"]
-            yield Series(model + ", corrected" * bool(suffix), mean, observed, look="joined")
+        series += [
+            Series(
+                _label(model, suffix),
+                bands["mean_corrected" if suffix else "mean_score"],
+                observed,
+                look="joined",
+                model=model,
+                is_variant=suffix != suffixes[-1],
+            )
+            for suffix in suffixes
+            if len(bands) > 1
+        ]
+    return calibration_panel(at.title, series, "prevalence")
 
 
 def _decisions(evidence: Evidence, at: Evaluation, models: list[str]) -> Panel:
-    curves = {}
+    curves, labels = {}, {}
     for model in models:
-        for suffix in _scales(evidence, at, model)[-1:]:
-            rows = at.rows("decision", model, scale="corrected" if suffix else "score")
-            odds = rows["threshold"] / (1 - rows["threshold"])
-            everyone = (rows["cases"] - rows["controls"] * odds) / (
-                rows["cases"] + rows["controls"]
-            )
-            curves[model + ", corrected" * bool(suffix)] = rows.assign(net_benefit_all=everyone)
-    return decision_panel(at.title, curves, "Refer")
+        for suffix in scales(evidence, at, model)[-1:]:
+            curves[model] = at.rows("decision", model, scale="corrected" if suffix else "score")
+            labels[model] = _label(model, suffix)
+    return decision_panel(at.title, curves, "Refer", labels=labels)
 
 
 def calibration(evidence: Evidence, question: Question) -> Section:
     featured = {at: question.featured(at) for at in evidence.answering(question)}
-    panels = (
-        calibration_panel(at.title, list(_calibration(evidence, at, models)), "prevalence")
-        for at, models in featured.items()
-    )
+    order = evidence.model_order
     curves = Figure(
         f"calibration{question.suffix}",
         "Calibration curves",
         "Each point is a decile of the score"
         + evidence.if_rounded(", pooled with its neighbours where it has few cases or controls")
         + ". Points below the dotted diagonal are scores that overstate the probability.",
-        chart(panels, 2.5),
+        chart([_calibration(evidence, *each) for each in featured.items()], order, 2.5),
     )
     decisions = Figure(
         f"decision-curves{question.suffix}",
         "Decision curves",
         "Net benefit, in true positives for each row, of referring those who score at or above the "
         "threshold. A model helps where its curve is above both referring everyone and referring "
-        "nobody."
+        f"nobody. {OWN_ROWS}"
         + evidence.if_rounded(" Curves are from rounded counts, and end where few cases are left."),
-        chart(_decisions(evidence, at, models) for at, models in featured.items()),
+        chart([_decisions(evidence, *each) for each in featured.items()], order),
     )
     blocks: list[Block] = [_table(evidence, question), curves, decisions]
     title = "Calibration and net benefit"

@@ -125,7 +125,8 @@ def missing_values(evidence: Evidence, cohort: str, groups: list[Group]) -> Tabl
         whole = group.facts.get(("ungradable", ""), {}).get("n", group.nobody)
         return cells.count_of(group.count("ungradable"), whole)
 
-    baseline, title, note = _baseline(evidence, cohort), "Missing values", "People (%)."
+    baseline, title = _baseline(evidence, cohort), "Missing values"
+    note = "People (%)." + evidence.if_rounded(f" {cells.DIFFERENCES}")
     rows = [Row([names.heading(v), *(missing(g, v) for g in groups)]) for v in _recorded(baseline)]
     uses_photographs = any(model.uses_photograph for model in evidence.facts.models.values())
     if uses_photographs and (baseline["variable"] == "ungradable").any():

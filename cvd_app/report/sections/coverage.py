@@ -13,7 +13,13 @@ _RULES = {"uncertainty": "least uncertain", "distance": f"furthest from {THRESHO
 
 def _panel(at: Evaluation, models: list[str]) -> Panel:
     series = [
-        Series(f"{model}, {wording}", 100 * rows["coverage"], rows["auroc"])
+        Series(
+            f"{model}, {wording}",
+            100 * rows["coverage"],
+            rows["auroc"],
+            model=model,
+            is_variant=rule == "distance",
+        )
         for model in models
         for rule, wording in _RULES.items()
         for rows in [at.rows("coverage", model, rule=rule)]
@@ -50,12 +56,13 @@ def _table(evidence: Evidence, question: Question) -> Table:
 
 
 def coverage(evidence: Evidence, question: Question) -> Section:
+    panels = [_panel(at, question.featured(at)) for at in evidence.answering(question)]
     figure = Figure(
         f"coverage{question.suffix}",
         "AUROC against coverage",
         "Moving left, more of the least certain rows are set aside."
         + evidence.if_rounded(" Curves end where few cases or controls are left."),
-        chart(_panel(at, question.featured(at)) for at in evidence.answering(question)),
+        chart(panels, evidence.model_order),
     )
     title = evidence.qualified("Uncertainty", question)
     return Section(title, [_table(evidence, question), figure], f"uncertainty{question.suffix}")

@@ -43,7 +43,7 @@ def _panel(at: Evaluation, models: dict[str, list[Band]]) -> Panel:
             *((b.ratio.value, b.ratio.low, b.ratio.high) for b in bands), strict=True
         )
         label = f"{model}, against {bands[0].label}"
-        series.append(Series(label, middles, values, lows, highs, look="points", like=model))
+        series.append(Series(label, middles, values, lows, highs, look="points", model=model))
     axes = {"xlabel": "Decile of the score", "ylabel": "Odds ratio", "yscale": "log"}
     return Panel(at.title, series, axes | {"xticks": range(1, 11), "xlim": (0.4, 10.6)})
 
@@ -64,8 +64,9 @@ def decile_blocks(evidence: Evidence, question: Question, models: list[str]) -> 
     name = f"deciles{question.suffix}"
     title = f"Odds of {evidence.disease('prevalent', question.outcome)} by decile of the score"
     caption = "Odds ratios against the lowest scores, with 95% intervals, on a logarithmic axis."
+    caption += pooling + evidence.like_paper("Fig. 3")
     columns = ["Model", "Decile", "Against decile", "Odds ratio (95% CI)"]
     return [
-        Figure(name, title, caption + pooling + evidence.like_paper("Fig. 3"), chart(panels)),
+        Figure(name, title, caption, chart(panels, evidence.model_order)),
         Table(name, title, columns, rows, pooling.strip(), folded=True),
     ]

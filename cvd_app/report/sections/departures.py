@@ -62,6 +62,7 @@ _PAPERS_RECIPE = {
     "epochs": 20,
     "patience": None,
     "augment": True,
+    "recipe": "paper",
 }
 
 
@@ -89,7 +90,12 @@ def _differences(
 
 def _as_trained(index: ModelIndex) -> dict[str, Any]:
     """What a model was really trained with, under the keys of [training]."""
-    used = index.recipe.model_dump(include=set(_PAPERS_RECIPE)) if index.recipe else {}
+    used = {}
+    if recipe := index.recipe:
+        # Only the recipes for heads and for fine-tuning take these steps.
+        is_auto = recipe.rescales_outputs or recipe.keeps_batch_statistics
+        used = recipe.model_dump(include=set(_PAPERS_RECIPE))
+        used["recipe"] = "auto" if is_auto else "paper"
     if not index.backbone:
         return {key: value for key, value in used.items() if key != "augment"}
     shape = {"backbone": index.backbone.name, "image_size": index.backbone.image_size}

@@ -6,8 +6,9 @@ from cvd_app.report import cells, names
 from cvd_app.report.blocks import Paragraph, Section, prose
 from cvd_app.report.evaluation import Estimate, Evaluation
 from cvd_app.report.evidence import Evidence
-from cvd_app.report.questions import Question
-from cvd_app.report.sections.added_value import ADDED_C, gain_test
+from cvd_app.report.questions import Question, is_equation
+from cvd_app.report.sections.added_value import ADDED_C, added_to, gain_test
+from cvd_app.report.sections.calibration import scales
 from cvd_app.report.sections.outcomes import comparisons
 from cvd_app.report.wording.cohorts import unfollowed
 from cvd_app.report.wording.models import cautions
@@ -19,6 +20,7 @@ _ALPHA = 0.05
 _SMALL_NUMBERS = (
     f"To protect participants, counts below {SMALLEST_COUNT}, zero included, are shown as {HIDDEN} "
     "and all others are rounded to the nearest five, so parts may not add up to their total. "
+    f"{cells.DIFFERENCES} "
     "Whatever would give a count back, such as a proportion or a curve, is computed from the "
     "rounded counts. Other estimates are exact, and are withheld where they rest on a group of "
     f"fewer than {SMALLEST_COUNT} people."
@@ -27,9 +29,8 @@ _SMALL_NUMBERS = (
 
 def _described(evidence: Evidence, model: str) -> str:
     facts = evidence.facts.models[model]
-    if facts.method in ("equation", "recalibrated", "column") or not (
-        inputs := names.inputs(facts)
-    ):
+    inputs = names.inputs(facts)
+    if is_equation(facts) or facts.method == "column" or not inputs:
         return evidence.named(model)
     return f"{evidence.named(model)} ({inputs}{', no photograph' * (not facts.uses_photograph)})"
 
@@ -48,40 +49,54 @@ def _against_chance(area: Estimate) -> str:
 
 
 def _gain(evidence: Evidence, at: Evaluation, model: str) -> Sentences:
-    """Over its baseline, and over the regression that stands beside that."""
+    """Over its baseline, and then over the regression and the established scores."""
     facts = evidence.facts.models[model]
-    others = [other for other in facts.comparators if at.estimate(model, ADDED_C, other)]
-    if not others:
+    gains = {other: at.estimate(model, ADDED_C, other) for other in added_to(evidence, model)}
+    if not any(gains.values()):
         return
-    gain, test = at.estimate(model, ADDED_C, others[0]), gain_test(at, model, others[0])
-    is_twin = facts.baseline_is_twin and others[0] == facts.baseline
+    first, *others = (other for other, gain in gains.items() if gain)
+    gain, test = gains[first], gain_test(at, model, first)
+    is_twin = facts.baseline_is_twin and first == facts.baseline
     subject = "The photograph" if is_twin else names.capitalised(evidence.named(model))
     adds = gain.side(0) > 0 and not test.p >= _ALPHA
-    p = "P < 0.001" if test.p < 0.001 else f"P = {test.p:.3f}"
-    tested = f", although it improved the fit ({p})" if test.p < _ALPHA and not adds else f", {p}"
+    fit = "improved" if test.p < _ALPHA else "did not clearly improve"
+    tested = f", and the fit {fit} ({cells.p_stated(test.p)})" if test else ""
     yield (
         f"{subject} {'added' if adds else 'did not clearly add'} to the discrimination of incident "
-        f"events by {_described(evidence, others[0])}: Harrell's C changed by {gain.stated()}"
-        f"{tested * bool(test)}."
+        f"events by {_described(evidence, first)}: with both scores in one Cox model, Harrell's C "
+        f"changed by {gain.stated()}{tested}."
     )
-    if facts.regression and facts.regression in others[1:]:
-        beside = at.estimate(model, ADDED_C, facts.regression).stated()
-        yield f"Over the regression {evidence.named(facts.regression)} the change was {beside}."
+    if others:
+        changes = (f"{gains[other].stated()} over {_other(evidence, other)}" for other in others)
+        yield f"{names.capitalised(evidence.named(model))} changed C by {names.listed(changes)}."
 
 
-def _auroc_differences(
-    evidence: Evidence, question: Question, at: Evaluation, model: str
+def _other(evidence: Evidence, model: str) -> str:
+    is_regression = evidence.facts.models[model].method in ("logistic", "cox")
+    return "the regression " * is_regression + evidence.named(model)
+
+
+def _differences(
+    evidence: Evidence, question: Question, at: Evaluation, model: str, statistic: str
 ) -> Sentences:
+    """How its area under the curve compares with its baseline's, and with the regression's."""
     facts = question.models[model]
     other = facts.baseline or next(iter(question.featured(at)[1:]), "")
-    if gap := at.estimate(model, "auroc_difference", other):
+    if gap := at.estimate(model, statistic, other):
         verdict = _verdict(gap, 0, "better than", "worse than", "not clearly different from")
         yield f"That is {verdict} {_described(evidence, other)}: the difference is {gap.stated()}."
-    if facts.regression and (gap := at.estimate(model, "auroc_difference", facts.regression)):
-        named = evidence.named(facts.regression)
-        yield f"From the regression {named} the difference is {gap.stated()}." * (
-            other != facts.regression
-        )
+    regression = facts.regression or other
+    if regression != other and (gap := at.estimate(model, statistic, regression)):
+        yield f"From {_other(evidence, regression)} the difference is {gap.stated()}."
+
+
+def _level(evidence: Evidence, at: Evaluation, model: str) -> Sentences:
+    """Whether its probabilities are too high or too low, once any undersampling is undone."""
+    suffix = scales(evidence, at, model)[-1:]
+    level = at.estimate(model, "".join(["calibration_intercept", *suffix]))
+    if fault := _verdict(level, 0, "understate", "overstate", ""):
+        how = "Corrected for undersampling" if any(suffix) else "As they stand"
+        yield f"{how}, the scores of {evidence.named(model)} {fault} the prevalence."
 
 
 def _prognosis(evidence: Evidence, at: Evaluation, model: str, *, leads: bool) -> Sentences:
@@ -111,10 +126,8 @@ def _probability(evidence: Evidence, question: Question, at: Evaluation, model: 
             f"{_among(at, auroc, 'of them cases')} {_described(evidence, model)} had an AUROC of "
             f"{auroc.stated()}{_against_chance(auroc)}."
         )
-        yield from _auroc_differences(evidence, question, at, model)
-        level = at.estimate(model, "calibration_intercept")
-        if fault := _verdict(level, 0, "understate", "overstate", ""):
-            yield f"As they stand, its scores {fault} the probability of prevalent disease."
+        yield from _differences(evidence, question, at, model, "auroc_difference")
+        yield from _level(evidence, at, model)
     elif auroc.applies and evidence.has_both_labels(at):
         yield f"There is no AUROC for {evidence.named(model)}: {auroc.note}."
     yield from _prognosis(evidence, at, model, leads=not auroc)
@@ -134,24 +147,23 @@ def _risk(evidence: Evidence, question: Question, at: Evaluation, model: str) ->
         f"{_among(at, auc, f'with an event within {evidence.horizon}')} "
         f"{_described(evidence, model)} had an AUC of {auc.stated()}{_against_chance(auc)}."
     )
+    yield from _differences(evidence, question, at, model, "auc_at_horizon_difference")
     if ratio:
         level = _verdict(
             ratio, 1, "were too low", "were too high", "were not clearly too high or too low"
         )
         slope = at.estimate(model, "calibration_slope_at_horizon")
         yield (
-            f"On average its risks {level}: observed/expected was {ratio.stated()}"
+            f"On average the risks of {evidence.named(model)} {level}: observed/expected was "
+            + ratio.stated()
             + f", and the calibration slope {slope.stated()}" * bool(slope)
             + "."
         )
 
 
 def _value(evidence: Evidence, question: Question, at: Evaluation, model: str) -> Sentences:
-    error, fit, target = (
-        at.estimate(model, "mae"),
-        at.estimate(model, "r_squared"),
-        question.target or "",
-    )
+    error, fit = at.estimate(model, "mae"), at.estimate(model, "r_squared")
+    target = question.target or ""
     if error:
         doubt = _verdict(
             fit, 0, "", ", which is worse than the mean", ", which may be no better than the mean"

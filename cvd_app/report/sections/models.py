@@ -1,39 +1,49 @@
 """The trained models: what they learnt from, how training went, and which inputs they use."""
 
+from collections.abc import Iterable
 from functools import partial
 
+import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from cvd_app.report import cells, drawing, names
 from cvd_app.report.blocks import Block, Figure, Row, Section, Table
-from cvd_app.report.charts import Look, Panel, Series, chart
+from cvd_app.report.charts import Panel, Series, chart
 from cvd_app.report.drawing import Canvas
 from cvd_app.report.evidence import Evidence
 from cvd_app.report.study_record import ModelRecord, StudyRecord
 
 _COUNTS = {"people": "People", "cases": "Case rows", "controls": "Control rows"}
+_EVENTS = {"events": "Event rows"}
 _MOST_CURVES = 8
 
 
-def _describe(name: str, model: ModelRecord) -> Row:
+def _describe(name: str, model: ModelRecord, counts: Iterable[str]) -> Row:
     index = model.index
     sources = (
         f"{seen.cohort.cohort} {split}" for seen in index.trained_on for split in seen.splits
     )
-    sizes = [cells.stored_count(index.counts[n]) if n in index.counts else "" for n in _COUNTS]
+    sizes = [cells.stored_count(index.counts[n]) if n in index.counts else "" for n in counts]
     inputs = ", ".join(map(names.variable, index.inputs))
     return Row([name, inputs, ", ".join(dict.fromkeys(sources)), *sizes])
 
 
 def _trained(study: StudyRecord) -> Table:
-    undersampled = any(model.index.control_fraction < 1 for model in study.models.values())
+    indexes = [model.index for model in study.models.values()]
+    has_events = any("events" in index.counts for index in indexes)
+    counts = _COUNTS | _EVENTS if has_events else _COUNTS
+    note = "A person has a row for each of their photographs."
+    if any(index.control_fraction < 1 for index in indexes):
+        note += " Control rows are counted after undersampling."
+    if has_events:
+        note += " Events are those by the model's horizon."
     return Table(
         "models",
         "Trained models",
-        ["Model", "Inputs", "Learnt from", *_COUNTS.values()],
-        [_describe(name, model) for name, model in study.models.items()],
-        "Control rows are counted after undersampling." * undersampled,
+        ["Model", "Inputs", "Learnt from", *counts.values()],
+        [_describe(name, model, counts) for name, model in study.models.items()],
+        note,
     )
 
 
@@ -85,20 +95,28 @@ def _importance(evidence: Evidence, study: StudyRecord) -> list[Block]:
 
 
 def _learning_panel(study: StudyRecord, title: str, phase: str, column: str) -> Panel:
-    series = []
+    curves: dict[tuple, list[str]] = {}
     for name, model in study.models.items():
         if model.curves is not None:
             points = model.curves.loc[model.curves["phase"] == phase, ["epoch", column]].dropna()
             if len(points):
-                epochs, losses = points["epoch"], points[column].round(3)
-                look: Look = "line" if len(points) > 1 else "points"
-                series.append(Series(name, epochs, losses, look=look))
-    return Panel(
-        title, series[:_MOST_CURVES], {"xlabel": "Epoch", "ylabel": "Loss"}, counts_across=True
-    )
+                # Models that were pretrained together have the same curve, which is drawn once.
+                curves.setdefault((tuple(points["epoch"]), tuple(points[column])), []).append(name)
+    series = [
+        Series(
+            ", ".join(models),
+            epochs,
+            np.round(losses, 3),
+            look="line" if len(epochs) > 1 else "points",
+            model=models[0],
+        )
+        for (epochs, losses), models in curves.items()
+    ]
+    axes = {"xlabel": "Epoch", "ylabel": "Loss"}
+    return Panel(title, series[:_MOST_CURVES], axes, counts_across=True)
 
 
-def _learning_curves(study: StudyRecord) -> Figure:
+def _learning_curves(evidence: Evidence, study: StudyRecord) -> Figure:
     panels = [
         _learning_panel(study, "Training rows", "training", "loss"),
         _learning_panel(study, "People held out from training", "training", "validation_loss"),
@@ -108,12 +126,12 @@ def _learning_curves(study: StudyRecord) -> Figure:
         "Each model's own loss after each epoch. A falling training loss does not show that a "
         "model generalises."
     )
-    return Figure("learning-curves", "Learning curves", caption, chart(panels, 1.9))
+    draw = chart(panels, evidence.model_order, 1.9)
+    return Figure("learning-curves", "Learning curves", caption, draw)
 
 
 def models(evidence: Evidence) -> Section:
-    study = evidence.study
-    blocks = (
-        [_trained(study), *_importance(evidence, study), _learning_curves(study)] if study else []
-    )
+    if not (study := evidence.study):
+        return Section("Models", [])
+    blocks = [_trained(study), *_importance(evidence, study), _learning_curves(evidence, study)]
     return Section("Models", blocks)

@@ -77,13 +77,13 @@ def _figures(evidence: Evidence, question: Question, target: str) -> list[Figure
             f"predicted{question.suffix}",
             f"Predicted against true {names.variable(target)}",
             f"{points} The dotted diagonal is a perfect prediction.",
-            chart(_predicted_panel(at, lead, label) for at, lead in leads),
+            chart([_predicted_panel(at, lead, label) for at, lead in leads], evidence.model_order),
         ),
         Figure(
             f"bland-altman{question.suffix}",
             "Bland-Altman plot",
             points,
-            chart(_agreement_panel(at, lead, label) for at, lead in leads),
+            chart([_agreement_panel(at, lead, label) for at, lead in leads], evidence.model_order),
         ),
     ]
 

@@ -1,9 +1,11 @@
 """A study that is the paper's, beside the estimates that the paper states in its text."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from cvd_app.report import cells
 from cvd_app.report.blocks import Row, Section, Table
+from cvd_app.report.evaluation import Estimate, Evaluation
 from cvd_app.report.evidence import Evidence
 from cvd_core.models import CONFIDENT_SUBSETS
 from cvd_core.results import ALL, CONFIDENT
@@ -60,21 +62,27 @@ _PUBLISHED = (
 _THEIR_COHORTS = {"internal": "Samsung Medical Center", "external": "UK Biobank"}
 
 
+def _ours(at: Evaluation, theirs: Published) -> Estimate:
+    ours = at.estimate(theirs.model, theirs.statistic, theirs.term, theirs.subset)
+    if theirs.statistic == "decile_or" and ours:
+        pooled = int(at.rows("deciles", theirs.model)["highest"].iloc[0])
+        if pooled > 1:
+            return replace(ours, note=f"against deciles 1 to {pooled}, which had to be pooled")
+    return ours
+
+
 def beside_the_paper(evidence: Evidence) -> Section:
     rows = []
     for at in evidence.evaluations(evidence.primary):
-        for theirs in _PUBLISHED:
-            ours = at.estimate(theirs.model, theirs.statistic, theirs.term, theirs.subset)
-            if theirs.split == at.split and ours.applies and theirs.model in evidence.paper_numbers:
-                numbers = (
-                    CONFIDENT_SUBSETS if theirs.subset == CONFIDENT else evidence.paper_numbers
-                )
-                name = (
-                    f"{numbers[theirs.model]}: {at.label(theirs.model, theirs.subset, 'harrell_c')}"
-                )
-                quoted = cells.interval(*theirs.limits, 3 if theirs.statistic == "auroc" else 2)
-                group = f"{at.title} (the paper: {_THEIR_COHORTS[at.split]})"
-                rows.append(Row([name, theirs.measure, quoted, ours.cell()], group))
+        for theirs in (each for each in _PUBLISHED if each.split == at.split):
+            ours = _ours(at, theirs)
+            if not (ours.applies and theirs.model in evidence.paper_numbers):
+                continue
+            numbers = CONFIDENT_SUBSETS if theirs.subset == CONFIDENT else evidence.paper_numbers
+            name = f"{numbers[theirs.model]}: {at.label(theirs.model, theirs.subset, 'harrell_c')}"
+            quoted = cells.interval(*theirs.limits, 3 if theirs.statistic == "auroc" else 2)
+            group = f"{at.title} (the paper: {_THEIR_COHORTS[at.split]})"
+            rows.append(Row([name, theirs.measure, quoted, ours.cell()], group))
     table = Table(
         "paper",
         "The paper's published estimates beside this run's",

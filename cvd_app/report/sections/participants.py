@@ -65,6 +65,7 @@ def _flow(evidence: Evidence, name: str, cohort: CohortFacts, groups: list[Group
         + f" This is the flow for {evidence.outcome_title(evidence.primary)}."
         * (len(evidence.facts.outcomes) > 1)
         + evidence.if_rounded(" Counts are rounded one by one, so parts may not add up exactly.")
+        + evidence.if_rounded(f" {cells.DIFFERENCES}") * (len(steps) > 1)
     )
     others = [
         row
@@ -113,7 +114,7 @@ def _follow_up(evidence: Evidence) -> Table:
         "Follow-up of those at risk",
         [
             *("Outcome", "Scored by", evidence.unit_heading, "Events", "Median years"),
-            *("Person-years", "Events in 1,000 years (95% CI)"),
+            *("Person-years", "Events per 1,000 person-years (95% CI)"),
         ],
         by_group(rows),
         "The median is by reverse Kaplan-Meier."

@@ -101,8 +101,9 @@ def _differences(evidence: Evidence, question: Question) -> list[Table]:
         "Paired DeLong tests on the rows that both models scored. P values are not corrected for "
         "multiple comparisons.",
     )
-    name, title = f"auroc-differences-further{question.suffix}", f"Further {main.title[0].lower()}"
-    return [main, replace(main, name=name, title=title + main.title[1:], rows=further, folded=True)]
+    name = f"auroc-differences-further{question.suffix}"
+    title = "Further pairwise differences in AUROC"
+    return [main, replace(main, name=name, title=title, rows=further, folded=True)]
 
 
 def _roc_panels(at: Evaluation, curves: list[tuple[str, str]]) -> Iterator[Panel]:
@@ -112,7 +113,7 @@ def _roc_panels(at: Evaluation, curves: list[tuple[str, str]]) -> Iterator[Panel
         if len(counts) and (auroc := at.estimate(model, "auroc", subset=subset)):
             label, value = at.label(model, subset), f"{auroc.value:.{auroc.digits}f}"
             x, y = (counts[side] / counts[side].max() for side in counts)
-            series.append(Series(f"{label} ({value})", x, y, like=f"{model} {subset}"))
+            series.append(Series(f"{label} ({value})", x, y, model=model, is_variant=subset != ALL))
     axes = {"xlabel": "1 − specificity", "ylabel": "Sensitivity"}
     for start in range(0, len(series), _CURVES_IN_A_PANEL):
         drawn = [diagonal(), *series[start : start + _CURVES_IN_A_PANEL]]
@@ -141,8 +142,13 @@ def _roc_figures(evidence: Evidence, question: Question) -> list[Figure]:
     title = f"ROC curves for {evidence.disease('prevalent', question.outcome)}"
     further = "ROC curves of further models and confident subsets"
     return [
-        Figure(name + question.suffix, title, caption + evidence.like_paper(part), chart(of, 2.6))
-        for name, title, part, of in (
+        Figure(
+            name + question.suffix,
+            title,
+            caption + evidence.like_paper(part),
+            chart(panels, evidence.model_order, 2.6),
+        )
+        for name, title, part, panels in (
             ("roc", title, "Fig. 2", first),
             ("roc-further", further, "Fig. 4", second),
         )

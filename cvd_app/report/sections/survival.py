@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from cvd_app.report import drawing, names
 from cvd_app.report.blocks import Figure
-from cvd_app.report.cells import count, p_value
+from cvd_app.report.cells import count, p_stated
 from cvd_app.report.disclosure.life_tables import CLOSE_ENOUGH, trusted_part
 from cvd_app.report.drawing import Canvas
 from cvd_app.report.evaluation import Evaluation
@@ -42,8 +42,8 @@ class Panel:
         """These go inside the picture, which may be published without its caption."""
         error = math.ceil(100 * max(part["error"].max() for part in self.drawn.values())) / 100
         notes = [] if self.exact else [f"From rounded counts: within {error:.2f} of exact"]
-        if p := p_value(self.logrank_p).text:
-            notes.append(f"Log-rank P {p.replace('<', '< ') if '<' in p else '= ' + p}")
+        if not math.isnan(self.logrank_p):
+            notes.append(f"Log-rank {p_stated(self.logrank_p)}")
         return "\n".join(notes)
 
 
@@ -125,7 +125,7 @@ def survival_figure(evidence: Evidence, at: Evaluation, models: list[str], suffi
             f"when a tenth of its group is left or before it could be {CLOSE_ENOUGH} out. With "
             "fewer than eight events it is flat, and its band shows how low it may lie."
         )
-        + " The bands are not clustered by person." * at.clustered
+        + " The bands are as wide as if a person's rows were all alike." * (at.design_effect > 1)
         + evidence.like_paper("Fig. 5")
     )
     name, title = at.file_name("kaplan-meier") + suffix, at.captioned("Event-free survival")

@@ -41,7 +41,13 @@ _ITEMS = (
         "Centres; treatment",
         True,
     ),
-    Item("7", "How the data were prepared and checked", "Methods unscored", "", True),
+    Item(
+        "7",
+        "How the data were prepared and checked",
+        "Methods unscored",
+        "Whether that differed between groups",
+        True,
+    ),
     Item(
         "8",
         "The outcome, its horizon and how it was found",
@@ -57,15 +63,15 @@ _ITEMS = (
         True,
     ),
     Item("10", "Why the study is large enough", "analysed follow-up", "The justification"),
-    Item("11", "What was done about missing values", "missing imputed unscored analysed"),
+    Item("11", "What was done about missing values", "Methods missing imputed unscored analysed"),
     Item(
         "12a-c",
         "How the data were divided, and the models built and tuned",
         "Methods learning-curves",
-        "",
+        "Why these models and settings",
         True,
     ),
-    Item("12d", "Differences between centres"),
+    Item("12d, 23b", "Differences between centres"),
     Item("12e", "The measures of performance, and how models were compared", "Methods"),
     Item("12f, 24", "Any updating of a model, and its results", "recalibration"),
     Item(
@@ -97,7 +103,7 @@ _ITEMS = (
         "22", "The whole model, so that others can use it", "models", "Access to the model's folder"
     ),
     Item(
-        "23",
+        "23a",
         "Performance, with intervals, overall and in subgroups",
         f"Findings {_PERFORMANCE} subgroups",
     ),

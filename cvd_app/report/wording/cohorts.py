@@ -135,7 +135,7 @@ def _outcome(evidence: Evidence, name: str, outcome: OutcomeFacts) -> Iterator[s
         endpoint = evidence.outcome_title(outcome.followed_to)
         yield f"In follow-up, the only diagnoses that counted were of {endpoint}."
     if outcome.old_event_censors:
-        yield f"A first code of {title} that told only of an older event censored."
+        yield f"Follow-up was censored at a first code of {title} that told only of an older event."
 
 
 def _follow_up(cohort: CohortFacts) -> str:

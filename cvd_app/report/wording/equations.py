@@ -34,11 +34,11 @@ def endpoints(evidence: Evidence, models: Iterable[str], outcome: str) -> Iterat
         yield f"The endpoint of {equation.title} is {equation.endpoint}."
     if differing:
         own = evidence.named_outcome(outcome)
+        relation = f"differs from this study's, {own}" if own else "may differ from this study's"
         yield (
-            f"That is not this study's outcome, {own}, "
-            if own
-            else "That may not be this study's outcome, "
-        ) + "so miscalibration as published need not be a fault of the equation."
+            f"{'Each' if differing[1:] else 'That'} {relation}, so miscalibration as published "
+            "need not be a fault of the equation."
+        )
     for equation in map(EQUATIONS.__getitem__, used):
         if equation.horizon_years != evidence.facts.horizon_years:
             yield (

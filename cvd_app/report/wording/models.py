@@ -7,7 +7,7 @@ from cvd_app.report.evidence import Evidence
 from cvd_app.report.study_record import ModelRecord, StudyRecord
 from cvd_app.report.wording import equations
 from cvd_core import storage
-from cvd_core.models import BUILT_IN_MODELS
+from cvd_core.models import BUILT_IN_MODELS, PHOTOGRAPH
 from cvd_core.outputs.model_index import ModelIndex, Recipe
 from cvd_core.targets import Incident, Numeric
 from cvd_core.targets.prevalent import THRESHOLD
@@ -39,21 +39,24 @@ def _predicts(evidence: Evidence, model: ModelRecord) -> str:
     return f"prevalent {title or 'disease'}"
 
 
-def _question(evidence: Evidence, name: str, model: ModelRecord) -> str:
-    facts, index = evidence.facts.models.get(name), model.index
-    inputs = names.inputs(facts) if facts else ""
-    words = _predicts(evidence, model) + f" from {inputs}" * bool(inputs)
-    if "events" in index.counts:
-        rows = cells.stored_count(index.counts["events"]).text
-        words += f", having learnt from {rows} photographs' rows with an event"
+def _question(evidence: Evidence, model: ModelRecord) -> str:
+    index = model.index
+    inputs = ("the photograph" if name == PHOTOGRAPH else name for name in index.inputs)
+    words = f"{_predicts(evidence, model)} from {names.listed(map(names.variable, inputs))}"
     return words + f", on the rows of “{index.twin_of}”, whose twin it is" * bool(index.twin_of)
 
 
 def questions(evidence: Evidence, study: StudyRecord) -> Iterator[str]:
-    """Such as "“x” was trained to predict age from the photograph alone"."""
-    asked = {name: _question(evidence, name, model) for name, model in study.models.items()}
+    """What each model predicts from which inputs, and how those were coded."""
+    asked = {name: _question(evidence, model) for name, model in study.models.items()}
     for words, models in names.sharing(asked).items():
-        yield f"{_quoted(models)} trained to predict {words}."
+        yield f"{_models_were(models)} trained to predict {words}."
+    covariates = [each for model in study.models.values() for each in model.index.covariates]
+    numbers = dict.fromkeys(names.variable(c.name) for c in covariates if not c.categories)
+    categories = dict.fromkeys(names.variable(c.name) for c in covariates if c.categories)
+    for inputs, how in ((numbers, "numeric, and standardised"), (categories, "categorical")):
+        if inputs:
+            yield f"{names.capitalised(_were(list(inputs)))} {how}."
 
 
 def _backbone(index: ModelIndex) -> Iterator[str]:
@@ -66,7 +69,7 @@ def _backbone(index: ModelIndex) -> Iterator[str]:
     blocks = index.recipe.unfrozen_blocks if index.recipe else None
     then = "was frozen" if index.frozen else "was trained with the head"
     if blocks is not None and not index.frozen:
-        then = f"had its last {blocks} blocks trained"
+        then = f"had its last {names.counted(blocks, 'block')} trained"
     if index.counts.get("epoch_kept") == 0 and not index.frozen:
         then = "was left unchanged, since no epoch of fine-tuning did better in held-out people"
     yield (
@@ -75,32 +78,51 @@ def _backbone(index: ModelIndex) -> Iterator[str]:
     )
 
 
-def _descent(index: ModelIndex, recipe: Recipe) -> Iterator[str]:
-    if recipe.augment and index.backbone and not index.frozen:
-        yield "Training photographs were randomly flipped, rotated, zoomed and brightened."
+def _optimisation(index: ModelIndex, recipe: Recipe) -> str:
+    """The loss and the optimiser, without the parts of the schedule that were never reached."""
     rate = f"a learning rate of {recipe.learning_rate:g}"
-    if recipe.decay != 1:
-        rate += f", multiplied by {recipe.decay:g} every {recipe.decay_epochs} epochs,"
-    details = [f"batches of {recipe.batch_size}"]
-    details += [f"weight decay {recipe.weight_decay:g}"] * bool(recipe.weight_decay)
-    details += [f"{recipe.warmup_epochs:g} epochs of warm-up"] * bool(recipe.warmup_epochs)
-    details += [f"layer-wise decay {recipe.layer_decay:g}"] * (recipe.layer_decay != 1)
-    length = f"for {recipe.epochs} epochs"
-    if recipe.patience:
-        length = (
-            f"for at most {recipe.epochs} epochs, stopping early after {recipe.patience} without "
-            "improvement in held-out training people"
-        )
-    yield (
+    if recipe.decay != 1 and index.counts.get("epochs_run", recipe.epochs) > recipe.decay_epochs:
+        period = names.counted(recipe.decay_epochs, "epoch").removeprefix("1 ")
+        rate += f", multiplied by {recipe.decay:g} every {period},"
+    details = {
+        f"batches of {recipe.batch_size}": True,
+        f"momentum {recipe.momentum:g}": recipe.momentum,
+        f"weight decay {recipe.weight_decay:g}": recipe.weight_decay,
+        f"a warm-up over {names.counted(recipe.warmup_epochs, 'epoch')}": recipe.warmup_epochs,
+        f"layer-wise decay {recipe.layer_decay:g}": recipe.layer_decay != 1,
+    }
+    length = names.counted(recipe.epochs, "epoch")
+    if recipe.patience and recipe.patience < recipe.epochs:
+        length = f"at most {length}, stopping early after {recipe.patience} without improvement"
+    return (
         f"{_LOSSES[index.score_kind]} was minimised by {_OPTIMIZERS[recipe.optimizer]} at {rate} "
-        f"with {names.listed(details)}, {length}."
+        f"with {names.listed(words for words, used in details.items() if used)}, for {length}."
     )
-    if recipe.refits:
-        yield "It was then fitted again to all the training people, for the best number of epochs."
-    if recipe.starts_from_probe:
-        yield "The head started along a ridge regression on its inputs."
+
+
+def _recipe(index: ModelIndex, recipe: Recipe) -> Iterator[str]:
+    trains_backbone = index.uses_photograph and not index.frozen
+    if recipe.starts_from_probe and trains_backbone:
+        yield "The head was first trained alone, on the frozen features."
+    elif recipe.starts_from_probe:
+        yield "The head started from a ridge regression on its inputs."
+    if recipe.augment and trains_backbone:
+        yield "Training photographs were randomly flipped, rotated, zoomed and brightened."
+    yield _optimisation(index, recipe)
+    if recipe.workers > 1:
+        factor = recipe.workers if recipe.optimizer == "sgd" else f"√{recipe.workers}"
+        yield (
+            f"Each step took a batch on each of {recipe.workers} workers, so the rate was "
+            f"multiplied by {factor}."
+        )
+    if recipe.patience and (best := index.counts.get("epoch_kept")):
+        then = "so the network was fitted again to everyone for that long"
+        yield (
+            f"The loss in held-out training people was lowest at epoch {best}, "
+            f"{then if recipe.refits else 'which was kept'}."
+        )
     if recipe.averages_weights:
-        yield "The weights kept were the mean over an epoch's steps."
+        yield "The weights were averaged over the steps of the epoch kept."
     if recipe.rescales_outputs:
         yield "The output layer was rescaled on the training rows, to undo dropout's shrinkage."
 
@@ -113,9 +135,10 @@ def _network(index: ModelIndex) -> Iterator[str]:
     if isinstance(target, Incident):
         causes = "the outcome and of competing death" if target.causes > 1 else "the outcome"
         spans = f"{target.intervals} equal intervals" if target.intervals > 1 else "one interval"
-        yield f"It gave the discrete-time hazards of {causes} in {spans} up to the horizon."
+        later = ", and in one more for later follow-up" * target.learns_past_horizon
+        yield f"It gave the discrete-time hazards of {causes} in {spans} up to the horizon{later}."
     if index.recipe:
-        yield from _descent(index, index.recipe)
+        yield from _recipe(index, index.recipe)
 
 
 def _regression(index: ModelIndex) -> Iterator[str]:
@@ -168,7 +191,11 @@ def scoring(evidence: Evidence, study: StudyRecord) -> Iterator[str]:
     if "confident" in evidence.computed.subsets:
         yield f"A probability was confident if the central 95% of its passes excluded {THRESHOLD}."
     if precisions := sorted({each for facts in scored for each in facts.precision.values()}):
-        yield f"Photographs were encoded in {names.listed(precisions)}."
+        yield f"Photographs were encoded in {names.listed(precisions, 'or')}."
+        yield (
+            "One that could not be read, or that an automatic check found ungradable, had no score "
+            "from a model that needs it."
+        )
     if any(model.index.covariates and not model.index.imputes for model in study.models.values()):
         filling = any(model.index.imputes for model in study.models.values())
         unless = " and does not impute" * filling
@@ -179,8 +206,12 @@ def scoring(evidence: Evidence, study: StudyRecord) -> Iterator[str]:
     yield from equations.described(evidence, models, region)
 
 
-def _quoted(models: list[str]) -> str:
-    return f"{names.listed(f'“{name}”' for name in models)} {'were' if models[1:] else 'was'}"
+def _were(subjects: list[str]) -> str:
+    return f"{names.listed(subjects)} {'were' if subjects[1:] else 'was'}"
+
+
+def _models_were(models: list[str]) -> str:
+    return _were([f"“{name}”" for name in models])
 
 
 def given(evidence: Evidence) -> Iterator[str]:
@@ -192,9 +223,9 @@ def given(evidence: Evidence) -> Iterator[str]:
     yield f"{names.capitalised(names.listed(taken))} were taken as given."
     yield "A higher score means more risk."
     if risks := [name for name, model in facts.models.items() if model.score_kind == "risk"]:
-        yield f"{_quoted(risks)} read as risk within {evidence.horizon}."
+        yield f"{_models_were(risks)} read as risk within {evidence.horizon}."
     if ranks := [name for name, model in facts.models.items() if model.score_kind == "ranking"]:
-        yield f"{_quoted(ranks)} read as a ranking only, and not calibrated."
+        yield f"{_models_were(ranks)} read as a ranking only, and not calibrated."
     if facts.control_fraction:
         kept = names.percent(facts.control_fraction)
         yield f"Corrected scores assume that training kept {kept} of the controls."
@@ -237,4 +268,4 @@ def cautions(evidence: Evidence) -> Iterator[str]:
         for doubt in _doubts(evidence, name, model) if name in evidence.facts.models else []:
             doubted.setdefault(doubt, []).append(name)
     for doubt, models in doubted.items():
-        yield f"{_quoted(models)} {doubt}."
+        yield f"{_models_were(models)} {doubt}."

@@ -59,7 +59,8 @@ METHODS: dict[str, dict[Estimator, str]] = {
             "the rows that both scored."
         ),
         "added_c_bootstrap": (
-            "The gain was corrected for optimism, which the infinitesimal jackknife estimated."
+            "The gain was corrected for optimism, which the infinitesimal jackknife estimated, and "
+            "its interval is the apparent gain's, widened on one side by that amount."
         ),
         "likelihood_ratio": "The added score was tested by the likelihood ratio.",
         "robust_wald": "Where people had several rows, the added score had a robust Wald test.",
@@ -91,8 +92,9 @@ def _units(evidence: Evidence) -> Iterator[str]:
         only = "" if evidence.is_clustered else ", and nobody had more than one"
         yield f"Every {'photograph' if evidence.study else 'row'} was analysed{only}."
     if evidence.is_clustered:
-        but = ", but for the bands of curves" * ("kaplan_meier" in evidence.computed.estimators)
-        yield f"Intervals and tests were clustered by person{but}."
+        yield "Intervals and tests were clustered by person."
+        if "kaplan_meier" in evidence.computed.estimators:
+            yield "The bands of survival curves are as wide as if a person's rows were all alike."
 
 
 def sample(evidence: Evidence) -> Iterator[str]:
@@ -105,10 +107,10 @@ def sample(evidence: Evidence) -> Iterator[str]:
     if own and not any(
         facts.models[name].unchecked_overlap for name in own if name in facts.models
     ):
-        yield (
-            "The people whom a model trained here had learnt from, and copies of their "
-            "photographs, were left out of its evaluation."
-        )
+        yield "People whom a model trained here had learnt from were left out of its evaluation."
+        # Only a model of photographs has the files read.
+        if any(model.uses_photograph for model in facts.models.values()):
+            yield "So was anyone with an exact copy of one of their photographs."
     for first, second in facts.shared_people:
         yield f"An identifier that {first} and {second} have in common was taken for one person."
     if study and CROSS_VALIDATION in computed.splits:
