@@ -43,14 +43,17 @@ def anonymous(rows):
 
 
 def test_common_identifiers_are_refused_until_the_study_says_whose_they_are(tmp_path):
-    cohorts = {"clinic": anonymous(CLINIC), "other": anonymous(again(CLINIC, "other"))}
+    # One person is absent, since a cohort of exactly the same people is known by its digest.
+    absent = CLINIC.query("split == 'development'")["person_id"].iloc[0]
+    other = again(CLINIC[CLINIC["person_id"] != absent], "other")
+    cohorts = {"clinic": anonymous(CLINIC), "other": anonymous(other)}
     with pytest.raises(InputError, match=r"'clinic' and 'other' .* shared_ids = true"):
         analyze_study(write_study(tmp_path, cohorts, IMAGE))
     same = analyze_study(write_study(tmp_path, cohorts, IMAGE + "shared_ids = true"))
     assert analysed(same) == {"internal": HELD_OUT, "external": HELD_OUT}
     assert same.facts.shared_people == (("clinic", "other"),)
     strangers = analyze_study(write_study(tmp_path, cohorts, IMAGE + "shared_ids = false"))
-    assert analysed(strangers) == {"internal": HELD_OUT, "external": 150}
+    assert analysed(strangers) == {"internal": HELD_OUT, "external": 149}
 
 
 def test_a_duplicate_of_the_development_cohort_leaves_internal_validation_whole(tmp_path):

@@ -1,9 +1,12 @@
 import re
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pandas as pd
 import pytest
+from packaging.specifiers import SpecifierSet
 
 from cvd_app import stages
 from cvd_app.check import mention_possible_codes
@@ -56,9 +59,23 @@ def test_the_templates_own_tables_work_once_uncommented(tmp_path):
     ]
 
 
-def test_windows_is_told_of_wsl_before_anything_that_needs_unix(capsys, monkeypatch):
-    monkeypatch.setattr(sys, "platform", "win32")
-    assert "WSL 2" in call(capsys, "--help")[1]
+def test_windows_is_told_of_wsl_before_anything_that_needs_unix():
+    # Libraries are loaded first, since they would look for Windows's own modules.
+    code = (
+        "import asyncio, multiprocessing, os, signal, sys, psutil, typer;"
+        "del signal.SIGHUP, signal.SIGKILL, os.sysconf; sys.platform = 'win32';"
+        "from cvd_app.cli import main; main(['--help'])"
+    )
+    assert (
+        "WSL 2"
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    )
+
+
+def test_a_python_for_which_tensorflow_cannot_be_installed_is_refused():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    allowed = SpecifierSet(project["requires-python"])
+    assert list(allowed.filter(["3.10", "3.11", "3.13.9", "3.14"])) == ["3.11", "3.13.9"]
 
 
 def test_run_stops_at_a_problem_before_any_work(capsys, tmp_path):

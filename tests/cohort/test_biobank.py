@@ -64,6 +64,12 @@ def test_fields_that_share_a_title_are_told_apart_by_the_names_that_follow_it(tm
     assert (found.readings("1", "bmi"), found.readings("1", "creatinine_umol_l")) == ([27.5], [])
 
 
+def test_sources_that_an_export_lacks_are_recorded_as_absent(tmp_path):
+    sources = Parsed(biobank(tmp_path, {})).reader.sources
+    assert sources["diagnoses"]
+    assert not any(sources[name] for name in ("deaths", "causes_of_death", "self_report"))
+
+
 def exported(study):
     pattern = export_advice(study)[-1].split("'")[1]
     lines = ["eid", "p31", "p310", "p40002_i1_a0", "p20002_i0", "p20002_i0_a36", "p41272", "p48_i0"]
