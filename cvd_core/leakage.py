@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from cvd_core.clinical.definitions import shares_codes
 from cvd_core.clinical.variables import BUILT_IN_VARIABLES
+from cvd_core.inputs.delimited import header_key
 from cvd_core.models import ModelSpec
 from cvd_core.settings.definitions import Definitions
 from cvd_core.tables import OutcomeColumns
@@ -42,12 +43,14 @@ class Leakage:
 
     def _of_input(self, name: str, spec: ModelSpec) -> str | None:
         """Why the model may not take this input, as the end of a sentence; None if it may."""
-        if name == spec.target:
+        # A model finds its columns however they are spelt.
+        name = header_key(name)
+        if name == header_key(spec.target):
             return "is the target"
         return self._of_column(name, spec) or self._of_disease(name, spec)
 
     def _of_column(self, name: str, spec: ModelSpec) -> str | None:
-        name = name.casefold()
+        name = header_key(name)
         if name in _BOOKKEEPING:
             return "does not describe the person's health"
         if name in ("label", OutcomeColumns(spec.outcome).label):

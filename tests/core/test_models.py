@@ -89,6 +89,9 @@ def test_a_past_diagnosis_is_a_fair_input_for_future_risk():
     ("text", "message"),
     [
         ('inputs = ["age"]\ntarget = "age"', "it is the target"),
+        ('inputs = ["Age"]\ntarget = "age"', "it is the target"),
+        ('inputs = ["Stroke"]', "shares a code with the target"),
+        ('inputs = ["Time (years)"]\ntarget = "incident"', "after the index date"),
         ('inputs = ["cvd"]', "it is the target"),
         ('inputs = ["label"]', "is an outcome's label"),
         ('inputs = ["stroke"]', "shares a code with the target"),
