@@ -2,7 +2,7 @@
 
 from cvd_core import progress, tables
 from cvd_core.cores import usable_cores
-from cvd_core.errors import InputError
+from cvd_core.errors import InputError, noting_refusal
 from cvd_core.inputs.manifests import read_manifest
 from cvd_core.outputs import freshness, model_folder
 from cvd_core.outputs.training_provenance import learnt_from
@@ -16,12 +16,10 @@ def check_training(study: Study) -> list[str]:
     """The problems of [training] and, if the cohorts are up to date, of the models' rows."""
     if not study.development_cohorts:
         return []
-    problems = []
+    problems: list[str] = []
     for check in (refuse_folds_after_pretraining, _check_files, _check_workers, _check_rows):
-        try:
+        with noting_refusal(problems):
             check(study)
-        except InputError as error:
-            problems.append(str(error))
     return list(dict.fromkeys(problems))
 
 

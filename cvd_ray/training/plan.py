@@ -17,7 +17,7 @@ from cvd_core.outputs.training_provenance import TrainingProvenance, describe_sp
 from cvd_core.provenance import fingerprint
 from cvd_core.splits import DEVELOPMENT
 from cvd_core.study import Study
-from cvd_core.targets import AnyTarget, target_of
+from cvd_core.targets import Target, target_of
 from cvd_core.targets.target import FEWEST_PEOPLE
 from cvd_ray import backbones
 from cvd_ray.photographs.version import CROPS_VERSION, PREPROCESSING_VERSION
@@ -148,7 +148,7 @@ class Plan:
             plan, folds_fingerprint=fingerprint([question, self.settings.folds, everyone])
         )
 
-    def _index(self, spec: ModelSpec, target: AnyTarget, rows: pd.DataFrame) -> ModelIndex:
+    def _index(self, spec: ModelSpec, target: Target, rows: pd.DataFrame) -> ModelIndex:
         settings = self.settings
         photograph = {}
         if spec.uses_photograph:
@@ -180,7 +180,7 @@ class Plan:
             | photograph
         )
 
-    def _recipe(self, spec: ModelSpec, target: AnyTarget, rows: pd.DataFrame) -> Recipe:
+    def _recipe(self, spec: ModelSpec, target: Target, rows: pd.DataFrame) -> Recipe:
         settings = self.settings
         if spec.uses_photograph and not settings.freeze_backbone:
             recipe = recipes.backbone_recipe(settings)
@@ -218,7 +218,7 @@ def view(rows: pd.DataFrame, columns: dict[str, str]) -> pd.DataFrame:
     return pd.DataFrame({new: rows[old] for old, new in columns.items()}, copy=False)
 
 
-def _read_by(spec: ModelSpec, target: AnyTarget) -> set[str]:
+def _read_by(spec: ModelSpec, target: Target) -> set[str]:
     return {*spec.covariates, *target.learns_from}
 
 
@@ -240,7 +240,7 @@ def _with_every_input(
 
 
 def _obstacle(
-    spec: ModelSpec, target: AnyTarget, stages: list[pd.DataFrame], lack: str | None
+    spec: ModelSpec, target: Target, stages: list[pd.DataFrame], lack: str | None
 ) -> str | None:
     rows = f"among the eligible {' and '.join(spec.trained_on)} rows"
     if problem := target.obstacle(stages[0]):

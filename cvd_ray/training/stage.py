@@ -9,7 +9,7 @@ from cvd_core.errors import InputError
 from cvd_core.outputs import feature_store, model_folder
 from cvd_core.outputs.freshness import MODEL_INDEX
 from cvd_core.outputs.model_index import ModelIndex
-from cvd_core.outputs.model_question import changed_question
+from cvd_core.outputs.model_question import changed_question, require_same_question
 from cvd_core.provenance import fingerprint
 from cvd_core.study import Study
 from cvd_ray import resources
@@ -94,11 +94,7 @@ def _beside(model: ModelPlan, outdated: list[str]) -> ModelPlan:
 
 
 def _refuse_unusable(plan: Plan, name: str, index: ModelIndex) -> None:
-    if change := changed_question(index, plan.study, name):
-        raise InputError(
-            f"The model '{name}' no longer answers this study's question: {change}. "
-            "Run `cvd train`, which replaces it, or change `output` to keep both."
-        )
+    require_same_question(index, plan.study, name)
     if _was_pretrained_on_held_out_people(plan, index):
         raise InputError(
             f"Since {name} was pretrained, the pretraining manifest's people who are held out for "

@@ -21,8 +21,6 @@ from cvd_ray.training.relay import Relay
 def train_in_process(run: Run, relay: Relay, cores: int) -> None:
     """Do a run that trains no backbone. Regressions alone need no TensorFlow."""
     if any(job.index.recipe for job in run.jobs):
-        # Scoring workers may want the GPU, of which TensorFlow would otherwise take all.
-        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         load_tensorflow()
     with _features(run) as features:
         HeadJobs(run, features).do(relay, cores)
