@@ -25,7 +25,7 @@ FROZEN = {
     "pooling": "both",
     "freeze_backbone": True,
 }
-WIDTH = 768
+WIDTH, SEEDS = 768, 5
 METHODS = ("network", "cox")
 
 
@@ -77,20 +77,29 @@ def shuffled(folder: Path, size: float) -> None:
 
 
 def only_age_and_sex(folder: Path, size: float) -> None:
-    random, rows = np.random.default_rng(0), hazards.followed(int(6000 * size))
+    aucs = pd.DataFrame(_aucs_with_twins(folder / str(seed), size, seed) for seed in range(SEEDS))
+    for name in METHODS:
+        own, twin = aucs[name], aucs[f"{name}_twin"]
+        print(
+            f"{name}: mean cross-validated AUC {own.mean():.4f}, its twin's {twin.mean():.4f}; "
+            f"the gain in each seed: {' '.join(f'{gain:+.4f}' for gain in own - twin)}"
+        )
+
+
+def _aucs_with_twins(folder: Path, size: float, seed: int) -> dict[str, float]:
+    random, rows = np.random.default_rng(seed), hazards.followed(int(6000 * size), seed)
     encoded = np.column_stack([(rows["age"] - 52) / 7, rows["sex"] == "M"])
     features = encoded @ random.normal(size=(2, WIDTH)) + random.normal(size=(len(rows), WIDTH))
     inputs = ["photograph", "age", "sex"]
     models = {m: {"inputs": inputs, "target": "incident", "method": m} for m in METHODS}
+    folder.mkdir()
     study = studies.write_study(
         folder, rows, models=models, training=FROZEN | {"folds": 5}, quick=False
     )
     studies.store_features(study, folder, rows, features)
     train_models(study, retrain=True)
-    for name in METHODS:
-        pair = (studies.out_of_fold(study, rows, model) for model in (name, f"{name}_twin"))
-        own, twin = (hazards.performance(held, held["score"].to_numpy())[2] for held in pair)
-        print(f"{name}: cross-validated AUC {own:.4f}, its twin's {twin:.4f}")
+    held = {name: studies.out_of_fold(study, rows, name) for name in study.model_specs}
+    return {name: hazards.performance(h, h["score"].to_numpy())[2] for name, h in held.items()}
 
 
 def age_gap(folder: Path, size: float) -> None:

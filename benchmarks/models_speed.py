@@ -2,8 +2,10 @@
 
 Each outcome has three networks of incident risk: on the photograph, on covariates and on both. Each
 is fitted to the development split and in five folds, and every fold is scored with 100 passes. The
-script has cvd's layers, loss, batch size, optimiser and early stopping. It starts from arrays in
-memory and stores nothing, while cvd starts from its cohort table and feature store.
+script has cvd's layers, loss, batch size, optimiser, early stopping and folds, and fits one network
+after another on all cores. It starts from arrays in memory and stores nothing, while cvd starts
+from its cohort table and feature store. The study has no regression, so lifelines (censoring
+weights) and scikit-learn (log loss) only judge both sides' risks, outside the timings.
 
 Needs PyTorch, and facebook/dinov2-small in the Hugging Face cache.
 """
@@ -23,6 +25,7 @@ from cvd_core import progress, tables
 from cvd_core.outputs.model_folder import read_index
 from cvd_core.outputs.model_index import CLINICAL_WIDTHS, DROPOUT, FUSION_WIDTHS, ModelIndex
 from cvd_core.targets.target import NUMPY_OPS
+from cvd_ray.training.curves import best_epoch, has_stalled
 from cvd_ray.training.stage import train_models
 from tests.training import hazards, studies
 
@@ -91,8 +94,8 @@ def script_fit(
     optimizer = torch.optim.AdamW(
         network.parameters(), 0.001, weight_decay=recipe.weight_decay, fused=True
     )
-    best = (np.inf, 0, None)
-    for epoch in range(recipe.epochs):
+    curves, best = [], None
+    for epoch in range(1, recipe.epochs + 1):
         network.train()
         for batch in training[torch.randperm(len(training))].split(recipe.batch_size):
             optimizer.zero_grad()
@@ -100,11 +103,12 @@ def script_fit(
             optimizer.step()
         network.eval()
         with torch.no_grad():
-            if (now := float(loss(validation))) < best[0]:
-                best = (now, epoch, copy.deepcopy(network.state_dict()))
-        if epoch - best[1] >= recipe.patience:
+            curves.append({"epoch": epoch, "validation_loss": float(loss(validation))})
+        if best_epoch(curves) == epoch:
+            best = copy.deepcopy(network.state_dict())
+        if has_stalled(curves, recipe.patience, recipe.tolerance):
             break
-    network.load_state_dict(best[2])
+    network.load_state_dict(best)
     risks = [np.empty(0)]
     with torch.no_grad():
         masks = [
@@ -118,7 +122,10 @@ def script_fit(
     return np.concatenate(risks)
 
 
-def script(rows: pd.DataFrame, features: np.ndarray, indexes: dict, folds: dict) -> dict:
+def script(
+    rows: pd.DataFrame, features: np.ndarray, indexes: dict, folds: dict
+) -> tuple[dict, float]:
+    """Return each model's out-of-fold risks, and the seconds spent after the script's set-up."""
     import torch
 
     torch.manual_seed(0)
@@ -126,6 +133,8 @@ def script(rows: pd.DataFrame, features: np.ndarray, indexes: dict, folds: dict)
     # Standardising once for all folds is a small leak, and saves the script time.
     inputs = [torch.from_numpy((x - x.mean(0)) / x.std(0)) for x in (features, covariates)]
     risks, development = {}, np.flatnonzero(rows["split"] == "development")
+    torch.optim.AdamW([torch.zeros(1)])  # The first optimiser imports much of PyTorch.
+    began = time.perf_counter()
     for name, index in indexes.items():
         labels = torch.from_numpy(index.target.labels(of_outcome(rows, index.outcome)))
         script_fit(index, inputs, labels, development, development[:0])
@@ -135,13 +144,16 @@ def script(rows: pd.DataFrame, features: np.ndarray, indexes: dict, folds: dict)
                 np.flatnonzero(side) for side in (folds[name] != fold, folds[name] == fold)
             )
             risks[name][held] = script_fit(index, inputs, labels, learnt, held)
-    return risks
+    return risks, time.perf_counter() - began
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photographs", type=int, default=100_000)
     parser.add_argument("--outcomes", type=int, default=10)
+    parser.add_argument(
+        "--script-outcomes", type=int, help="Time the script on so many, and scale its fits up."
+    )
     options = parser.parse_args()
     progress.console.quiet = True
     outcomes = [f"outcome{number}" for number in range(options.outcomes)]
@@ -165,15 +177,22 @@ def main() -> None:
         for name, own in table.groupby("model")
     }
     print(f"cvd: {ours:.0f} s for {len(models) * (FOLDS + 1)} fits", flush=True)
+    compared = outcomes[: options.script_outcomes]
+    indexes = {name: index for name, index in indexes.items() if index.outcome in compared}
+    folds = {name: held[name]["fold"].to_numpy() for name in indexes}
     began = time.perf_counter()
-    theirs = script(
-        rows, features, indexes, {name: own["fold"].to_numpy() for name, own in held.items()}
-    )
+    theirs, fitting = script(rows, features, indexes, folds)
     seconds = time.perf_counter() - began
+    if len(compared) < len(outcomes):
+        print(
+            f"PyTorch was timed on {len(compared)} of {len(outcomes)} outcomes: {fitting:.0f} s of "
+            f"fits, which are scaled up, and {seconds - fitting:.0f} s of set-up, which is not."
+        )
+        seconds += fitting * (len(outcomes) / len(compared) - 1)
     print(f"PyTorch: {seconds:.0f} s; cvd is {seconds / ours:.2f}x as fast")
     for kind in NETWORKS:
         losses = []
-        for outcome in outcomes:
+        for outcome in compared:
             cases, weights = hazards.weighted_cases(of_outcome(rows, outcome))
             both = held[f"{kind}_{outcome}"]["score"], theirs[f"{kind}_{outcome}"]
             losses.append([log_loss(cases, risk, sample_weight=weights) for risk in both])

@@ -53,6 +53,8 @@ class Recipe(Record):
     warmup_epochs: float = 0.0
     layer_decay: float = 1.0
     patience: int | None = None
+    tolerance: float = 0.0
+    """The share by which `patience` epochs had to lower the validation loss to be worth more."""
     validation_fraction: float | None = None
     """None if nobody was held out."""
     refits: bool = False

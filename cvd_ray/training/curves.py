@@ -17,6 +17,15 @@ def best_epoch(curves: Curves) -> int:
     return int(best["epoch"])
 
 
+def has_stalled(curves: Curves, patience: int, tolerance: float) -> bool:
+    """Whether the last `patience` epochs lowered the validation loss by at most this share."""
+    losses = [point["validation_loss"] for point in curves]
+    if len(losses) <= patience:
+        return False
+    before = min(losses[:-patience])
+    return before - min(losses[-patience:]) <= tolerance * abs(before)
+
+
 def as_csv(phases: dict[str, Curves]) -> bytes:
     """A mean loss with all its digits could give away the number of rows that it is a mean of."""
     points = [{"phase": phase, **point} for phase, curves in phases.items() for point in curves]

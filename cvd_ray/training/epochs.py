@@ -11,7 +11,7 @@ from cvd_core.errors import InputError
 from cvd_core.outputs.model_index import Recipe
 from cvd_ray.networks.network import assign, values_of
 from cvd_ray.training.checkpoints import State
-from cvd_ray.training.curves import best_epoch, epochs_run
+from cvd_ray.training.curves import best_epoch, epochs_run, has_stalled
 from cvd_ray.training.feed import Feed
 from cvd_ray.training.learner import Learner
 from cvd_ray.training.optimizers import learning_rate
@@ -70,9 +70,12 @@ class Loop:
         return bool(self.validation and self.recipe.patience)
 
     def _is_finished(self, state: State) -> bool:
-        done, patience = epochs_run(state.curves), self.recipe.patience
-        has_stalled = patience and self._stops_early and done - best_epoch(state.curves) >= patience
-        return bool(has_stalled) or done >= self.recipe.epochs
+        recipe = self.recipe
+        if epochs_run(state.curves) >= recipe.epochs:
+            return True
+        if not (self.validation and recipe.patience):
+            return False
+        return has_stalled(state.curves, recipe.patience, recipe.tolerance)
 
     def _epoch(self, epoch: int) -> dict[str, float]:
         feed, rows, total = self.training, len(self.training.examples), 0.0

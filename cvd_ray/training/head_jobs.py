@@ -23,7 +23,7 @@ from cvd_ray.training.results import Fitted
 if TYPE_CHECKING:
     from cvd_ray.training.heads import HeadFitter
 
-# Below this, tracing a head's step for a second thread or compiling it costs more than it saves.
+# Below this, tracing a head's step for a second thread costs more than it saves.
 _LONG_CORE_SECONDS = 30
 
 
@@ -38,13 +38,12 @@ def naming(work: str) -> Iterator[None]:
 class HeadJobs:
     def __init__(self, run: Run, features: np.ndarray | None) -> None:
         self.run, self._features = run, features
-        self._is_long = run.head_core_seconds > _LONG_CORE_SECONDS
 
     @cached_property
     def fitter(self) -> "HeadFitter":
         from cvd_ray.training.heads import HeadFitter
 
-        return HeadFitter(self._features, xla=self._is_long)
+        return HeadFitter(self._features)
 
     @cached_property
     def pretrained(self) -> start_file.Pretrained | None:
@@ -62,7 +61,7 @@ class HeadJobs:
             from ray.train.collective import barrier
 
             barrier()
-        threads = cores if self._is_long else 1
+        threads = cores if self.run.head_core_seconds > _LONG_CORE_SECONDS else 1
         # BLAS's own threads gain little on such small products, and spin when the cores are busy.
         with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
             for _ in (pool.map if threads > 1 else map)(self._fit, jobs[rank::size]):

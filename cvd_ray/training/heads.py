@@ -25,6 +25,9 @@ from cvd_ray.training.probe import Probe, along_probe, fit_probe
 from cvd_ray.training.rescaling import rescaled
 
 _STEPS_AT_ONCE, _LEAST_ROWS_AT_ONCE = 8, 256
+# XLA takes two seconds to compile a step, which is then three times as quick. It also rounds
+# differently, so the choice must not depend on what else is being trained.
+_ROWS_WORTH_COMPILING = 16_000
 # What a step is traced from. The other keys of a recipe only steer the loop around it.
 _TRACED = {"optimizer", "momentum", "weight_decay", "batch_size", "averages_weights"}
 
@@ -52,8 +55,8 @@ def learner_key(index: ModelIndex, recipe: Recipe) -> object:
 class HeadFitter:
     """Safe to use from several threads, each of which fits a head of its own."""
 
-    def __init__(self, features: np.ndarray | None, *, xla: bool = False) -> None:
-        self._features, self._xla = features, xla
+    def __init__(self, features: np.ndarray | None) -> None:
+        self._features = features
         self._idle: defaultdict[object, list[Learner]] = defaultdict(list)
         self._lock = Lock()
 
@@ -77,8 +80,9 @@ class HeadFitter:
             steps_at_once=max(_STEPS_AT_ONCE, _LEAST_ROWS_AT_ONCE // recipe.batch_size),
         )
         validation = replace(feed, examples=data.validation.examples)
+        xla = len(feed.examples) >= _ROWS_WORTH_COMPILING
         # A GPU would spend longer starting each of a head's small kernels than running it.
-        with tf.device("CPU"), self._learner(index, recipe, weights) as learner:
+        with tf.device("CPU"), self._learner(index, recipe, weights, xla=xla) as learner:
             learner.start_from(weights)
             loop = Loop(learner, recipe, feed, validation if validation.examples else None)
             curves = loop.run(State()).curves
@@ -88,12 +92,14 @@ class HeadFitter:
         return weights, curves
 
     @contextmanager
-    def _learner(self, index: ModelIndex, recipe: Recipe, weights: Weights) -> Iterator[Learner]:
-        idle = self._idle[learner_key(index, recipe)]
+    def _learner(
+        self, index: ModelIndex, recipe: Recipe, weights: Weights, *, xla: bool
+    ) -> Iterator[Learner]:
+        idle = self._idle[learner_key(index, recipe), xla]
         with self._lock:
             if not idle:
                 network = Network(None, HeadLayer(Head.of(index), weights), index.target)
-                idle.append(Learner(prediction(network, recipe), recipe, xla=self._xla))
+                idle.append(Learner(prediction(network, recipe), recipe, xla=xla))
             learner = idle.pop()
         yield learner
         idle.append(learner)

@@ -7,16 +7,20 @@ from cvd_core.settings.training import TrainingSettings
 from cvd_ray import backbones
 
 _PAPER = {"optimizer": "sgd", "learning_rate": 0.001, "batch_size": 4, "epochs": 20}
-_HEAD = {"optimizer": "adamw", "learning_rate": 0.003, "weight_decay": 0.1}
-# From the least number of rows that each suits. Few rows make few steps an epoch.
+_HEAD = {"optimizer": "adamw", "weight_decay": 0.1}
+# From the least number of rows that each suits. Few rows make few steps an epoch, and at a higher
+# rate the noise of a small batch now and then wrecks the linear start.
 _HEAD_SCHEDULES = {
-    32_000: {"batch_size": 512, "epochs": 30, "patience": 2},
-    8_000: {"batch_size": 256, "epochs": 50, "patience": 4},
-    1_000: {"batch_size": 64, "epochs": 100, "patience": 8},
-    0: {"batch_size": 32, "epochs": 200, "patience": 20},
+    32_000: {"batch_size": 512, "learning_rate": 0.003, "epochs": 30, "patience": 2},
+    8_000: {"batch_size": 256, "learning_rate": 0.002, "epochs": 50, "patience": 4},
+    1_000: {"batch_size": 64, "learning_rate": 0.001, "epochs": 100, "patience": 8},
+    0: {"batch_size": 32, "learning_rate": 0.001, "epochs": 200, "patience": 20},
 }
 # With fewer rows, the people who are held out are missed.
 _ENOUGH_TO_SPARE = 8_000
+# Only for heads on features, whose epochs are dear. A twin that stopped short of its best would
+# flatter the photograph.
+_TOLERANCE = 0.001
 _FINE_TUNING = {
     "optimizer": "adamw",
     "learning_rate": 0.00003,
@@ -40,6 +44,7 @@ def head_recipe(settings: TrainingSettings, rows: int, *, reads_features: bool) 
     if settings.recipe == "paper":
         return _recipe(_PAPER | {"starts_from_probe": reads_features}, settings, _OF_ANY_NETWORK)
     defaults = _head_defaults(rows) | {"refits": rows < _ENOUGH_TO_SPARE}
+    defaults["tolerance"] = _TOLERANCE * reads_features
     return _recipe(defaults, settings, _OF_ANY_NETWORK)
 
 

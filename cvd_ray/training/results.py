@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from cvd_core.outputs import model_folder
 from cvd_core.outputs.model_folder import LEARNING_CURVES, MODEL_CARD, StoredFile
 from cvd_core.outputs.model_index import ModelIndex
 from cvd_ray.networks import stored
-from cvd_ray.networks.head import Weights, scale_masks
+from cvd_ray.networks.head import Head, Weights, scale_masks
 from cvd_ray.networks.predictor import Predictor, Summary
 from cvd_ray.training import curves
 from cvd_ray.training.card import model_card
@@ -19,6 +20,7 @@ from cvd_ray.training.examples import Dataset, Examples, Part
 from cvd_ray.training.jobs import SCORED, Job
 
 _ROWS_AT_ONCE = 4096
+_ROWS_WORTH_COMPILING = 8_000
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,16 @@ class Fitted:
         """What scoring would make of these rows."""
         masks = scale_masks(stored.kept_units(index.head, index.seed)[:passes], index.head)
         predictor = Predictor.of(index, self.head, masks if index.head.dropout_units else None)
+        sample = predictor.passes
+        if index.head.dropout_units and len(part.rows) >= _ROWS_WORTH_COMPILING:
+            from cvd_ray.networks.compiled import compiled_passes
+
+            sample = partial(compiled_passes, Head.of(index), index.target, self.head, masks)
         pieces = [np.empty((len(Summary._fields), 0))]
         for first in range(0, len(part.rows), _ROWS_AT_ONCE):
             some = slice(first, first + _ROWS_AT_ONCE)
             examples = part.examples.take(some)
-            scores = predictor.passes(self.encode(examples), examples.covariates)
+            scores = sample(self.encode(examples), examples.covariates)
             pieces.append(np.array(predictor.summarise(scores, part.rows.iloc[some])))
         return Summary(*np.hstack(pieces))
 

@@ -12,6 +12,7 @@ from cvd_core.outputs.model_index import Recipe
 from cvd_ray import backbones
 from cvd_ray.networks.head import Head
 from cvd_ray.training.checkpoints import State
+from cvd_ray.training.curves import has_stalled
 from cvd_ray.training.examples import Examples
 from cvd_ray.training.feed import Feed
 from tests.training.made_up import made_up_index
@@ -151,6 +152,20 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path, may_keep_start):
     assert curves[0]["epoch"] == (0 if may_keep_start else 1)
     assert len(losses) == np.argmin(losses) + 1 + 3 < 50
     assert loop.learner.total_loss(contrary.plain()) / 40 == pytest.approx(min(losses))
+
+
+@pytest.mark.parametrize(
+    ("losses", "tolerance", "stops"),
+    [
+        ([1, 1], 0.1, False),
+        ([1, 1.2, 1], 0, True),
+        ([1, 1.2, 0.99], 0, False),
+        ([1, 0.97, 0.94], 0.1, True),
+        ([1, 0.94, 0.88], 0.1, False),
+    ],
+)
+def test_gains_over_the_whole_patience_must_exceed_the_tolerance(losses, tolerance, stops):
+    assert has_stalled([{"validation_loss": loss} for loss in losses], 2, tolerance) == stops
 
 
 def test_a_loss_that_is_not_finite_stops_training_at_once(tmp_path):

@@ -11,11 +11,13 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file
 from scipy.optimize import minimize
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from cvd_core import tables
+from cvd_core import storage, tables
 from cvd_core.models import RISK_FACTORS
+from cvd_core.outputs import feature_store
 from cvd_core.outputs.model_folder import read_index
 from cvd_ray.training import stage
 from cvd_ray.training.stage import train_models
@@ -86,6 +88,20 @@ def test_keras_gives_the_passes_that_scoring_does(hazard):
         load_network(folder).passes(None, matrix, predictor.masks), passes, atol=1e-5
     )
     assert passes.std(axis=1).min() > 0
+
+
+def test_no_fold_of_a_network_loses_what_age_and_sex_tell(tmp_path):
+    """One such fold lowers a twin's pooled AUC, and the photograph gets the credit."""
+    rows, models = followed(6000), {"twin": {"inputs": ["age", "sex"], "target": "incident"}}
+    training = {"folds": 5, "epochs": 6}
+    study = write_study(tmp_path, rows, models=models, training=training, quick=False)
+    train_models(study, retrain=True)
+    held = out_of_fold(study, rows, "twin")
+    planted = expit(0.6 * (held["age"] - 52) / 7 + 0.4 * (held["sex"] == "M"))
+    own, best = (performance(held, risk.to_numpy())[2] for risk in (held["score"], planted))
+    assert own > best - 0.005
+    spreads = held.groupby("fold")["score"].std()
+    assert spreads.min() > 0.8 * spreads.max()
 
 
 def test_logistic_is_the_maximum_likelihood_fit(tmp_path):
@@ -210,6 +226,46 @@ def test_no_small_count_can_be_read_or_worked_out_from_a_model_folder(folded):
     # The mean of a 0/1 input would be a count over the number of rows.
     means = load_file(next(folders[0].rglob("head.safetensors")))["head/risk_factors/mean"]
     assert means[[0, 5, 6]].tolist() == [0.5] * 3
+
+
+def copy_of(folded, folder):
+    """The study's keys, with an output folder that holds only its cohort and features."""
+    spared = shutil.ignore_patterns("models", "cross-validation.parquet")
+    shutil.copytree(folded.folder / "out", folder / "out", ignore=spared)
+    return folded.keys | {"output": str(folder / "out"), "quick": False}
+
+
+def test_scores_do_not_depend_on_threads_other_models_or_compiled_passes(
+    folded, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("cvd_ray.training.head_jobs._LONG_CORE_SECONDS", 0)
+    monkeypatch.setattr("cvd_ray.training.results._ROWS_WORTH_COMPILING", 1)
+    keys = copy_of(folded, tmp_path) | {"models": ["image"]}
+    train_models(study := write_study(folded.folder, **keys), retrain=True)
+    alone, among = (read_index(s.layout.model("image")) for s in (study, folded.study))
+    assert alone.files == among.files
+    columns = ["score", "low", "high"]
+    held = out_of_fold(study, folded.rows, "image")
+    np.testing.assert_allclose(held[columns], folded.held("image")[columns], atol=1e-5)
+
+
+def test_another_model_fold_or_outcome_encodes_nothing_again(folded, tmp_path):
+    """The photographs' files hold no picture, so only stored features can give them a score."""
+    probe = {"inputs": ["photograph"], "method": "logistic"}
+    keys = copy_of(folded, tmp_path) | {"models": {"first": probe}, "outcomes": ["cvd"]}
+    store = feature_store.store_of(write_study(folded.folder, **keys).layout, "clinic")
+    before, added = storage.list_files(store), probe | {"outcome": "noise"}
+    for change in (
+        {},
+        {"models": {"first": probe, "second": probe | {"inputs": ["photograph", "age"]}}},
+        {"training": FROZEN | {"folds": 4}},
+        {"models": {"first": probe, "third": added}, "outcomes": ["cvd", "noise"]},
+    ):
+        keys |= change
+        train_models(study := write_study(folded.folder, **keys), retrain=True)
+        held = out_of_fold(study, folded.rows, [*keys["models"]][-1])
+        assert (len(held), held["fold"].max()) == (len(folded.rows), study.training.folds)
+        assert storage.list_files(store) == before != []
 
 
 def test_only_what_is_new_is_fitted_and_the_table_goes_with_the_folds(
