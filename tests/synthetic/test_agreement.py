@@ -1,5 +1,6 @@
 """The Spark pipeline, the generator's stated truth and plain pandas give one cohort."""
 
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -11,8 +12,14 @@ from benchmarks.cohort_pandas_readers import read_biobank, read_tables
 from benchmarks.cohort_wide import widen
 from cvd_app.synthetic.export import FORMATS, write_export
 from cvd_app.synthetic.hospital import FURTHER_COLUMNS
+from cvd_core.outputs.freshness import photograph_files
 from cvd_core.study import load_study
+from spark_etl.cohort.listing import list_photographs, open_reader
+from spark_etl.sources.identifiers import Roster
+from spark_etl.sources.quality import Quality
+from spark_etl.sources.scan import Scan
 
+ONE_OF_EACH_LAYOUT = ["manifest", "tables", "mimic", "omop", "ukb", "ukb-split-gzip", "ukb-records"]
 PANDAS_READERS = {"tables": read_tables, "ukb-records": read_biobank}
 THREE_OUTCOMES = """outcomes = ["cvd", "heart_failure", "revascularisation"]
 definitions.revascularisation.opcs4 = ["K40-K46", "K49", "K50", "K75"]"""
@@ -43,8 +50,29 @@ def spark_cohort(folder, output, settings=""):
     return pd.read_parquet(study.layout.cohort("synthetic"))
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_every_format_gives_the_true_cohort(spark, export, tmp_path, format):
+@cache
+def typed_rows(folder):
+    """All that Spark is given: the photographs, and the rows that its tasks parse."""
+    study = load_study(folder / "study.toml")
+    reader, files = open_reader(study, "synthetic"), photograph_files(study.cohorts["synthetic"])
+    photographs = list_photographs(study, "synthetic", reader, files).photographs
+    parts = [(table, None) for table in range(len(reader.tables))]
+    scan = Scan(reader, Roster.of(photographs)[0], parts)
+    parsed = [rows for n, _ in parts for rows in scan.parse(n, scan.stored_rows(n), Quality())]
+    rows = [row for table in parsed for row in table.to_pylist()]
+    return photographs.drop_columns("image_uri").to_pylist(), sorted(map(repr, rows))
+
+
+@pytest.mark.parametrize("format", [name for name in FORMATS if name not in ONE_OF_EACH_LAYOUT])
+def test_another_spelling_of_an_export_gives_spark_the_same_rows(export, format):
+    plain = "ukb-records" if format == "ukb-rap-records" else format.partition("-")[0]
+    photographs, rows = typed_rows(export(format))
+    assert len(rows) > 1000
+    assert (photographs, rows) == typed_rows(export(plain))
+
+
+@pytest.mark.parametrize("format", ONE_OF_EACH_LAYOUT)
+def test_every_layout_gives_the_true_cohort(spark, export, tmp_path, format):
     folder = export(format)
     found, truth = spark_cohort(folder, tmp_path, THREE_OUTCOMES), truth_of(folder)
     assert disagreements(found, truth) == {}
