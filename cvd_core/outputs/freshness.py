@@ -96,16 +96,10 @@ def has_cohort(study: Study, cohort: str) -> bool:
     return tables.is_current(study.layout.cohort(cohort), cohort_provenance(study, cohort))
 
 
-def withdrawal_lists(study: Study, cohort: str) -> dict[str, str]:
-    """A fingerprint of each of a cohort's withdrawal lists, as it is now."""
-    settings = study.cohorts[cohort]
-    return _listings(study, settings, settings.withdrawals)
-
-
 def has_new_withdrawals(study: Study, cohort: str) -> bool:
     """Whether a withdrawal list has changed since the stored cohort was built."""
-    made = tables.read_provenance(study.layout.cohort(cohort))
-    lists = withdrawal_lists(study, cohort)
+    settings, made = study.cohorts[cohort], tables.read_provenance(study.layout.cohort(cohort))
+    lists = _listings(study, settings, settings.withdrawals)
     return made is not None and not lists.items() <= made.upstream.items()
 
 

@@ -15,7 +15,7 @@ from cvd_core.errors import PublishConflict
 from cvd_core.inputs.withdrawals import has_withdrawn, read_withdrawals
 from cvd_core.layout import Layout
 from cvd_core.outputs.feature_store import forget_photographs, forget_pretraining
-from cvd_core.outputs.freshness import has_new_withdrawals, withdrawal_lists
+from cvd_core.outputs.freshness import has_new_withdrawals
 from cvd_core.provenance import Provenance
 from cvd_core.study import Study
 
@@ -25,11 +25,12 @@ class Purger:
 
     def __init__(self, study: Study) -> None:
         self._study = study
-        self._applied: list[dict[str, str]] | None = None
+        self._applied: list[list[storage.FileInfo]] | None = None
 
     def purge(self) -> None:
         # Looked up before they are read, so that a list that changes meanwhile is read again.
-        lists = [withdrawal_lists(self._study, cohort) for cohort in self._study.cohorts]
+        cohorts = self._study.cohorts.values()
+        lists = [storage.glob(pattern) for cohort in cohorts for pattern in cohort.withdrawals]
         if lists != self._applied:
             _purge_withdrawn(self._study)
             self._applied = lists
