@@ -1,4 +1,7 @@
-"""Times every command, and its Python function, on a tiny study and on a larger one."""
+"""Times every command, and its Python function, on a small study and on a larger one.
+
+A command pays for its imports and engines. The functions share a process, which starts them once.
+"""
 
 import argparse
 import shutil
@@ -12,62 +15,63 @@ from pathlib import Path
 
 import pandas as pd
 
-from cvd_app import stages
-from cvd_app.check import find_problems
+import cvd
 from cvd_app.synthetic.export import write_export
 
-_STAGES = ("cohort", "train", "score", "explain", "analyze", "report")
-_TRAINING = """
+_OUTCOMES = 'outcomes = ["cvd", "heart_failure", "death"]\n'
+# The backbone is tiny, so that its time, which `scoring` and `training` measure, hides no other.
+_QUESTIONS = """
 [training]
 backbone = "densenet-tiny"
 image_size = 64
 init = "random"
-epochs = 1
-batch_size = 32
+freeze_backbone = true
+folds = 3
+
+[models]
+multimodal = {}
+prevent = {}
+base_risk = { inputs = ["age", "sex"], target = "incident", method = "cox" }
+retina_risk = { inputs = ["photograph", "age", "sex"], target = "incident", baseline = "base_risk" }
+retinal_age = { inputs = ["photograph"], target = "age" }
 """
+_STAGES = ("cohort", "train", "score", "embed", "explain", "analyze", "report")
+
+Step = tuple[list[object], Callable[[], object]]
 
 
-def write_study(folder: Path, rows: int) -> None:
-    """A manifest of this many photographs, half of them cases if there are few."""
-    study = Path(write_export(folder, "manifest", max(200, rows // 2), seed=41))
-    study.write_text('models = ["multimodal", "pce"]\n' + study.read_text() + _TRAINING)
-    (manifest,) = folder.glob("records/*.csv")
-    table = pd.read_csv(manifest, dtype=str)
-    if rows < len(table) // 2:
-        complete = table.dropna(subset=["label", "sbp_mmhg", "hdl_mmol_l", "cholesterol_mmol_l"])
-        table = complete.drop_duplicates("person_id").groupby("label").tail(rows // 2)
-    table.to_csv(manifest, index=False)
+def write_study(folder: Path, people: int, seed: int) -> None:
+    """A UK Biobank export with two photographs a person, and a manifest of the same people."""
+    study = Path(write_export(folder, "ukb", people, seed))
+    study.write_text(_OUTCOMES + study.read_text() + _QUESTIONS)
+    wanted = ["person_id", "image_id", "age", "sex", "time_years", "event"]
+    listed = pd.read_parquet(folder / "truth.parquet", columns=wanted).dropna()
+    listed.rename(columns={"image_id": "image"}).to_csv(folder / "manifest.csv", index=False)
 
 
-def steps(folder: Path) -> dict[str, tuple[list[object], Callable[[], object]]]:
+def steps(folder: Path) -> dict[str, Step]:
     """Each command's words, and the call that does the same."""
-    study, scored, analysed = folder / "study.toml", folder / "scored", folder / "analysed"
-    (manifest,) = folder.glob("records/*.csv")
-    model, images = folder / "out/models/multimodal", folder / "photographs"
+    study, model = folder / "study.toml", folder / "out/models/retina_risk"
+    manifest, images = folder / "manifest.csv", folder / "photographs"
+    scored, analysed = folder / "scored", folder / "analysed"
     scores = scored / "scores.parquet"
     return {
-        "check": (["check", study], partial(find_problems, study)),
-        **{name: ([name, study], partial(getattr(stages, name), study)) for name in _STAGES},
-        "run, unchanged": (["run", study], partial(stages.run, study)),
+        "check": (["check", study], partial(cvd.find_problems, study)),
+        **{name: ([name, study], partial(getattr(cvd, name), study)) for name in _STAGES},
+        "run, unchanged": (["run", study], partial(cvd.run, study)),
         "score --manifest": (
-            [
-                "score",
-                "--model",
-                model,
-                "--manifest",
-                manifest,
-                "--images",
-                images,
-                "--out",
-                scored,
-            ],
-            partial(stages.score_manifest, model, manifest, scored, images=images),
+            ["score", *options(model=model, manifest=manifest, images=images, out=scored)],
+            partial(cvd.score_manifest, model, manifest, scored, images=images),
         ),
         "analyze --scores": (
-            ["analyze", "--scores", scores, "--score", "score", "--out", analysed],
-            partial(stages.analyze_scores, scores, ["score"], analysed),
+            ["analyze", *options(scores=scores, score="score", horizon=10, out=analysed)],
+            partial(cvd.analyze_scores, scores, "score", analysed, horizon=10),
         ),
     }
+
+
+def options(**values: object) -> list[str]:
+    return [f"--{name}={value}" for name, value in values.items()]
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -77,28 +81,29 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def time_command(*words: object) -> float:
-    line = [Path(sys.executable).with_name("cvd"), *map(str, words)]
+    line = [sys.executable, "-m", "cvd_app", *map(str, words)]
     return seconds(partial(subprocess.run, line, check=True, stdout=subprocess.DEVNULL))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[10, 10_000])
-    sizes = parser.parse_args().rows
+    parser.add_argument("--people", type=int, nargs="+", default=[300, 5000])
+    parser.add_argument("--seed", type=int, default=43)
+    given = parser.parse_args()
     timings = {}
     with tempfile.TemporaryDirectory() as scratch:
         print(f"cvd --help: {min(time_command('--help') for _ in range(5))} s")
         print(f"cvd init: {time_command('init', Path(scratch, 'study.toml'))} s")
-        for rows in sizes:
-            folder = Path(scratch, str(rows))
-            write_study(folder, rows)
-            timings[rows, "command"] = {n: time_command(*s[0]) for n, s in steps(folder).items()}
+        for people in given.people:
+            folder = Path(scratch, str(people))
+            write_study(folder, people, given.seed)
+            timings[people, "command"] = {n: time_command(*s[0]) for n, s in steps(folder).items()}
         # The functions come last, since the engines that they start stay alive.
-        for rows in sizes:
-            folder = Path(scratch, str(rows))
+        for people in given.people:
+            folder = Path(scratch, str(people))
             for made in ("out", "scored", "analysed"):
                 shutil.rmtree(folder / made)
-            timings[rows, "function"] = {n: seconds(s[1]) for n, s in steps(folder).items()}
+            timings[people, "function"] = {n: seconds(s[1]) for n, s in steps(folder).items()}
     print(pd.DataFrame(timings).sort_index(axis="columns").to_string())
 
 

@@ -15,12 +15,25 @@ _RETINA_COLOUR = np.array([150, 75, 35], np.float32)
 
 
 def rewrite_backbone(model: ov.Model) -> None:
+    _standardise_channels_last(model)
     _pad_inside_pooling(model)
     _pool_before_mixing(model)
     _centre_mixed_maps(model)
     _make_biases_exact(model)
     _centre_stored_maps(model)
     model.validate_nodes_and_infer_types()
+
+
+def _standardise_channels_last(model: ov.Model) -> None:
+    """Transpose the pixels only as the first convolution reads them, which then costs nothing."""
+    (pixels,) = model.get_parameters()
+    if chain := _followed_by(pixels, "Transpose", "Multiply", "Add", "Convolution"):
+        size = pixels.partial_shape[1].get_length()
+        scale, shift = (np.tile(_constant(node).ravel(), size) for node in chain[1:3])
+        # Whole rows fill the processor's vectors, which a pixel's three colours do not.
+        rows = ops.add(ops.multiply(ops.reshape(pixels, [0, 0, -1], True), scale), shift)
+        standardised = ops.reshape(rows, [0, 0, size, 3], True)
+        _redirect([chain[-1].input(0)], ops.transpose(standardised, [0, 3, 1, 2]))
 
 
 def _pad_inside_pooling(model: ov.Model) -> None:
