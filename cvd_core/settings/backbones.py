@@ -11,7 +11,6 @@ from cvd_core.settings.base import Section
 
 HUB_PREFIX = "hf:"
 ONNX = ".onnx"
-_BACKBONES = ["densenet169", "densenet121", "densenet-tiny", "vit"]
 _NAMED_STARTS = ["autoencoder", "random", "imagenet"]
 _WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".h5")
 
@@ -60,27 +59,27 @@ class BackboneSettings(Section):
 
     @property
     def can_fine_tune(self) -> bool:
-        return self.backbone in _BACKBONES
+        return not self.backbone.lower().endswith(ONNX)
 
     @model_validator(mode="before")
     @classmethod
-    def _defaults_of_the_family(cls, given: Any) -> Any:
+    def _defaults_of_other_backbones(cls, given: Any) -> Any:
+        """Nearly all published weights are for 224 pixels. The paper's DenseNet saw 448."""
         backbone = given.get("backbone") if isinstance(given, dict) else None
-        if str(backbone).lower().endswith(ONNX):
-            return {"image_size": 224, "init": backbone} | given
-        return {"image_size": 224} | given if backbone == "vit" else given
+        if backbone is None or str(backbone).startswith("densenet"):
+            return given
+        own_start = {"init": backbone} if str(backbone).lower().endswith(ONNX) else {}
+        return {"image_size": 224} | own_start | given
 
     @field_validator("backbone")
     @classmethod
-    def _known_backbone(cls, backbone: str, info: ValidationInfo) -> str:
-        if backbone in _BACKBONES:
+    def _name_or_file(cls, backbone: str, info: ValidationInfo) -> str:
+        """Which names there are is for `cvd_ray.backbones` to say."""
+        if re.fullmatch(r"[\w-]+", backbone):
             return backbone
         if location := _file(backbone, (ONNX,), info):
             return location
-        raise ValueError(
-            f"is neither a known backbone nor a local or s3:// {ONNX} file. "
-            + suggestion(backbone, _BACKBONES)
-        )
+        raise ValueError(f"is neither a backbone's name nor a local or s3:// {ONNX} file")
 
     @field_validator("init")
     @classmethod
@@ -104,15 +103,6 @@ class BackboneSettings(Section):
             raise ValueError("An ONNX encoder is used as it is, without init or unfrozen_blocks.")
         if self.can_fine_tune and self.init.lower().endswith(ONNX):
             raise ValueError("An ONNX file is a whole network. Name it as backbone, not as init.")
-        if self.init == "imagenet" and self.backbone == "densenet-tiny":
-            raise ValueError("densenet-tiny has no ImageNet weights. Use densenet121.")
-        if self.backbone == "vit" and self.init in _NAMED_STARTS:
-            raise ValueError(
-                'A vit takes its shape from its weights: set init = "hf:facebook/dinov2-small", '
-                "or another repository or a file."
-            )
-        if self.backbone.startswith("densenet") and self.pooling not in (None, "mean"):
-            raise ValueError(f'pooling = "{self.pooling}" needs a class token, which a vit has.')
         if (self.pixel_mean is None) != (self.pixel_sd is None):
             raise ValueError("Give both pixel_mean and pixel_sd, or neither.")
         return self

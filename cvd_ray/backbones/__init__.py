@@ -1,23 +1,27 @@
 """The networks that turn a cropped photograph into features.
 
-Each family is a subclass of `Backbone`. Only `build` and `build_start` load an engine.
+Each family is a file in `families`. Only `build` and `build_start` load an engine.
 """
 
 import hashlib
+from inspect import isabstract, isclass
 from typing import Any
 
 from cvd_core import storage
-from cvd_core.errors import InputError
+from cvd_core.discovery import defined_in
+from cvd_core.errors import InputError, suggestion
 from cvd_core.outputs.backbone_spec import BackboneSpec
 from cvd_core.provenance import fingerprint
 from cvd_core.settings.backbones import BackboneSettings
-from cvd_ray.backbones.densenet import DenseNet
+from cvd_ray.backbones import families
 from cvd_ray.backbones.interface import Backbone
-from cvd_ray.backbones.onnx_encoder import OnnxEncoder
-from cvd_ray.backbones.vit import VisionTransformer
 from cvd_ray.backbones.weight_files import open_weights
 
-_FAMILIES: tuple[type[Backbone], ...] = (DenseNet, VisionTransformer, OnnxEncoder)
+_FAMILIES: list[type[Backbone]] = [
+    each
+    for each in defined_in(families.__name__)
+    if isclass(each) and issubclass(each, Backbone) and not isabstract(each)
+]
 
 
 def family_of(name: str) -> type[Backbone]:
@@ -25,7 +29,15 @@ def family_of(name: str) -> type[Backbone]:
     for family in _FAMILIES:
         if family.answers_to(name):
             return family
-    raise InputError(f"This release of cvd has no backbone called {name}.")
+    known = [each for family in _FAMILIES for each in family.names]
+    raise InputError(
+        f"This release of cvd has no backbone called {name}. {suggestion(name, known)}"
+    )
+
+
+def check_keys(settings: BackboneSettings) -> None:
+    """Refuse an unknown backbone, or keys that do not suit it, without opening its weights."""
+    family_of(settings.backbone).check_keys(settings)
 
 
 def describe(settings: BackboneSettings) -> BackboneSpec:
@@ -33,6 +45,7 @@ def describe(settings: BackboneSettings) -> BackboneSpec:
 
     Nothing is downloaded unless `init` starts with hf:.
     """
+    check_keys(settings)
     family = family_of(settings.backbone)
     spec = family.describe(settings)
     if (settings.unfrozen_blocks or 0) > family.block_count(spec):

@@ -38,6 +38,8 @@ class Backbone(ABC):
     The class methods need no engine, so a family's file imports Keras inside its functions.
     """
 
+    names: ClassVar[tuple[str, ...]] = ()
+    """What a study may write as `backbone`."""
     saliency_method: ClassVar[str]
     """The name of what `saliency` draws, for captions."""
     has_keras_model: ClassVar[bool] = True
@@ -49,8 +51,12 @@ class Backbone(ABC):
         self.width = self.feature_count(spec)
 
     @classmethod
-    @abstractmethod
-    def answers_to(cls, name: str) -> bool: ...
+    def answers_to(cls, name: str) -> bool:
+        return name in cls.names
+
+    @classmethod  # noqa: B027
+    def check_keys(cls, settings: BackboneSettings) -> None:
+        """Raise InputError if keys of [training] do not suit this family."""
 
     @classmethod
     @abstractmethod

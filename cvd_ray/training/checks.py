@@ -58,6 +58,7 @@ def _sees(study: Study) -> bool:
 
 def _check_files(study: Study) -> None:
     settings = study.training
+    backbones.check_keys(settings)
     if _sees(study) and (settings.init_file or not settings.can_fine_tune):
         progress.say(backbones.check(settings))
     if settings.pretraining_manifest:

@@ -3,20 +3,24 @@
 import fractions
 import json
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 from pydantic import ValidationError
 
+from cvd_app.check import find_problems
 from cvd_core.errors import InputError
 from cvd_core.settings.backbones import BackboneSettings
 from cvd_ray import backbones
 from cvd_ray.backbones.saliency import within_field_of_view
 from tests.backbones.checkpoints import WIDTH, save_pth, timm_state
 from tests.backbones.running import discs
+from tests.training.studies import write_study
 
 
 def settings_for(folder, state, config=None, **keys):
@@ -156,6 +160,34 @@ def test_the_start_is_known_by_its_content_and_use_wherever_it_lies(tmp_path):
         ({"backbone": "ViT"}, "Did you mean 'vit'"),
         ({"backbone": "vit"}, "takes its shape from its weights"),
         ({"pooling": "cls"}, "needs a class token"),
+        ({"backbone": "densenet-tiny", "init": "imagenet"}, "no ImageNet weights"),
+    ],
+)
+def test_the_check_finds_keys_that_do_not_suit_the_backbone(tmp_path, keys, message):
+    problems = find_problems(write_study(tmp_path, training={"init": "random"} | keys))
+    assert message in " ".join(problems)
+
+
+def test_a_new_family_is_one_file(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from cvd_ray.backbones.families.vit import VisionTransformer\n"
+        "class Own(VisionTransformer):\n"
+        "    names = ('own',)\n"
+    )
+    shutil.copytree(Path(backbones.__file__).parents[1], tmp_path / "cvd_ray")
+    shutil.move(tmp_path / "own.py", tmp_path / "cvd_ray/backbones/families")
+    script = (
+        "import sys; from cvd_ray.backbones import BackboneSettings, check;"
+        "print(check(BackboneSettings(backbone='own', init=sys.argv[1])))"
+    )
+    command = [sys.executable, "-c", script, settings_for(tmp_path, timm_state()).init]
+    assert "crops of 224 pixels" in subprocess.check_output(command, cwd=tmp_path, text=True)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"backbone": "weights.pth"}, "neither a backbone's name"),
         ({"pixel_mean": [0.5] * 3}, "both pixel_mean and pixel_sd"),
         ({"pixel_mean": [124, 116, 104], "pixel_sd": [58, 57, 57]}, "less than or equal to 1"),
         ({"init": "https://example.org/model.pth"}, "neither a known start"),

@@ -108,7 +108,6 @@ def test_a_vit_is_fine_tuned_with_a_recipe_of_its_own():
         ({"folds": 1}, "training.folds"),
         ({"init": "https://example.org/w.h5"}, "local or s3"),
         ({"init": "hf:densenet"}, "must look like"),
-        ({"init": "imagenet"}, "no ImageNet weights"),
         ({"pretraining_manifest": "more.csv"}, "only used with"),
         ({"momentum": 0.9}, "only used with"),
         ({"epochs": 0}, "training.epochs"),

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cvd_core.errors import InputError
 from cvd_core.outputs.backbone_spec import BackboneSpec
 from cvd_core.settings.backbones import BackboneSettings
 from cvd_ray.backbones.interface import (
@@ -52,6 +53,7 @@ _TORCH_NORM = {
 
 
 class DenseNet(Backbone):
+    names = tuple(SIZES)
     saliency_method = "Grad-CAM"
     model: "keras.Model"
 
@@ -60,8 +62,15 @@ class DenseNet(Backbone):
         self.model = _network(spec, seed)
 
     @classmethod
-    def answers_to(cls, name: str) -> bool:
-        return name in SIZES
+    def check_keys(cls, settings: BackboneSettings) -> None:
+        if settings.init == "imagenet" and settings.backbone == "densenet-tiny":
+            raise InputError(
+                "training.init: densenet-tiny has no ImageNet weights. Use densenet121."
+            )
+        if settings.pooling not in (None, "mean"):
+            raise InputError(
+                f'training.pooling: "{settings.pooling}" needs a class token, which a vit has.'
+            )
 
     @classmethod
     def describe(cls, settings: BackboneSettings) -> BackboneSpec:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cvd_core.errors import InputError
 from cvd_core.outputs.backbone_spec import BackboneSpec
-from cvd_core.settings.backbones import BackboneSettings
+from cvd_core.settings.backbones import HUB_PREFIX, BackboneSettings
 from cvd_ray.backbones.interface import Backbone
 from cvd_ray.backbones.vit_weights import Checkpoint, Shape
 from cvd_ray.backbones.weight_files import open_weights
@@ -22,6 +22,7 @@ _SIZES = {(192, 12): "Ti", (384, 12): "S", (768, 12): "B", (1024, 24): "L", (128
 
 
 class VisionTransformer(Backbone):
+    names = ("vit",)
     saliency_method = "gradient × activation"
     model: "keras.Model"
 
@@ -32,8 +33,12 @@ class VisionTransformer(Backbone):
         self.model = network(spec)
 
     @classmethod
-    def answers_to(cls, name: str) -> bool:
-        return name == "vit"
+    def check_keys(cls, settings: BackboneSettings) -> None:
+        if not (settings.init_file or settings.init.startswith(HUB_PREFIX)):
+            raise InputError(
+                "training.init: a vit takes its shape from its weights. Set init = "
+                '"hf:facebook/dinov2-small", or another repository or a file.'
+            )
 
     @classmethod
     def describe(cls, settings: BackboneSettings) -> BackboneSpec:
@@ -49,7 +54,7 @@ class VisionTransformer(Backbone):
         keys = {"pooling", "pixel_mean", "pixel_sd"}
         chosen |= settings.model_dump(include=keys, exclude_none=True)
         return BackboneSpec(
-            name="vit", image_size=settings.image_size, shape=shape._asdict(), **chosen
+            name=settings.backbone, image_size=settings.image_size, shape=shape._asdict(), **chosen
         )
 
     @classmethod
