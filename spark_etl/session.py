@@ -85,6 +85,8 @@ def parallelism(spark: SparkSession) -> int:
     """How many tasks the session runs at once, which is how many partitions a range gets."""
     from pyspark.sql.functions import spark_partition_id
 
+    if spark is _private:
+        return usable_cores()
     last = spark.range(1 << 16).where("id = 65535").select(spark_partition_id()).collect()
     return int(last[0][0]) + 1
 
@@ -217,6 +219,11 @@ def _java_options(scratch: str) -> list[str]:
         "-XX:+UseParallelGC",
         # Otherwise loading Spark's classes sets off several full collections.
         "-XX:MetaspaceSize=256m",
+        # Reusing a small young generation is quicker than touching a large one's fresh pages.
+        "-Xmn192m",
+        # The only classes are Spark's own, and verifying them slows the start.
+        "-XX:+UnlockDiagnosticVMOptions",
+        "-XX:-BytecodeVerificationRemote",
     ]
 
 
@@ -229,6 +236,12 @@ def _local_settings(scratch: str) -> dict[str, str]:
         "spark.driver.maxResultSize": "0",
         "spark.driver.extraJavaOptions": shlex.join(_java_options(scratch)),
         "spark.local.dir": scratch,
+        # Every join and aggregate zeroes a page, of up to 64 MB by default, however few its rows.
+        "spark.buffer.pageSize": "2m",
+        # With a class loader to each session, generated code is compiled twice.
+        "spark.sql.artifact.isolation.enabled": "false",
+        "spark.python.daemon.module": "spark_etl.python_daemon",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
         # The plans size their own partitions, so replanning gains nothing.
         "spark.sql.adaptive.enabled": "false",
         # Each of these saves time in planning, which is most of the work on a small export.

@@ -10,6 +10,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -156,6 +157,8 @@ def map_distinct(
     return pa.array(convert(distinct), target).take(encoded.indices)
 
 
+# Each batch of a long column of dates has the same few thousand cells.
+@lru_cache(maxsize=1 << 16)
 def _plain(cell: str) -> str:
     return category_text(unicodedata.normalize("NFKC", cell)).replace("\u2212", "-").casefold()
 

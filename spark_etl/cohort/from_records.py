@@ -75,7 +75,7 @@ def _variable_columns(
     yield from ((name, results[name]) for name in ("photo_date", "age", "sex", "ethnicity"))
     selection = reader.selection
     for name, variable in selection.variables.items():
-        values = results[f"value_{selection.numbers[name]}"]
+        values = results[selection.columns[name]]
         is_held = values.null_count < len(values) and name not in quality.broken_variables
         if is_held or name in selection.required:
             yield name, pc.round(values, _DECIMALS) if variable.kind == "number" else values

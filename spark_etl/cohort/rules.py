@@ -2,7 +2,7 @@
 
 They are Spark SQL expressions. `least` skips nulls, and a comparison with null is never true; both
 are relied on throughout. Outcomes are rows, not columns, so the plan is the same for any number.
-Tables with a row for each photographed person or visit are broadcast: the driver holds as much.
+Every join and aggregate is within a person, so each table is shuffled once.
 """
 
 from __future__ import annotations
@@ -53,10 +53,10 @@ def is_among(column: str, numbers: Iterable[int]) -> str:
     return f"{column} IN ({listed})" if listed else "false"
 
 
-def visits_of(records: Records) -> DataFrame:
-    """One row a visit, with its person's details and age."""
-    people = records.people.selectExpr("*", "true AS is_listed").hint("broadcast")
-    return records.photographs.join(people, "person", "left").selectExpr(
+def with_people(visits: DataFrame, records: Records) -> DataFrame:
+    """The visits, each with its person's details and age."""
+    people = records.people.selectExpr("*", "true AS is_listed").hint("shuffle_hash")
+    return visits.join(people, "person", "left").selectExpr(
         "*",
         "is_listed IS NOT NULL AS known",
         f"datediff(photo_date, birth_date) / {DAYS_A_YEAR}D AS age",
@@ -88,10 +88,9 @@ def _eligibility(records: Records, reader: Reader) -> DataFrame:
     retinal = records.events.where(
         f"definition = {reader.selection.numbers[RETINAL_DISEASE]} AND {IS_DIAGNOSIS}"
     ).selectExpr("person", "tinyint(NULL) AS boundary", "date")
-    dates = visits_of(records).join(
+    dates = records.photographs.join(
         records.boundaries.unionByName(retinal).hint("shuffle_hash"), "person", "left"
     )
-    kept = ["person", "visit", "photo_date", "birth_date"]
     summaries = {
         "first_retinal": "min(if(boundary IS NULL, date, NULL))",
         "death": date_of("min", Boundary.DEATH),
@@ -116,8 +115,9 @@ def _eligibility(records: Records, reader: Reader) -> DataFrame:
             WHEN first_retinal <= photo_date THEN 'retinal_disease'
         END""",
     }
-    visits = summarise(dates, [*kept, "known", "age", "censor_date"], summaries)
-    return visits.selectExpr(*kept, "known", "death", *named(columns))
+    visit = ["person", "visit", "photo_date"]
+    visits = with_people(summarise(dates, visit, summaries), records)
+    return visits.selectExpr(*visit, "birth_date", "known", "death", *named(columns))
 
 
 def _outcome_events(records: Records, reader: Reader) -> DataFrame:

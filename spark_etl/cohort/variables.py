@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from cvd_core.settings.definitions import Definitions
-from spark_etl.cohort.rules import IS_DIAGNOSIS, OLDEST, is_among, named, summarise, visits_of
+from spark_etl.cohort.rules import IS_DIAGNOSIS, OLDEST, is_among, named, summarise, with_people
+from spark_etl.sources.measurements import widened
 from spark_etl.sources.schemas import Evidence
 
 if TYPE_CHECKING:
@@ -14,68 +15,71 @@ if TYPE_CHECKING:
     from spark_etl.sources.reader import Reader, Records
 
 MEASUREMENT_MONTHS = 6
-_RANKS = 128
-_DAY = ("visit", "precedence")
+# Between 0 and 1, so that of a history's records a yes outweighs a doubt, and a doubt a no.
+_IN_DOUBT = "0.5D"
+_VISIT = ("person", "visit", "photo_date")
 
 
 def variables_at_visits(records: Records, reader: Reader, definitions: Definitions) -> DataFrame:
-    """One row a visit. Each variable is in the column `value_N`, where N is its number."""
+    """One row a visit, with each variable in its column of `Selection.columns`."""
     selection = reader.selection
-    numbers = {name: selection.numbers[name] for name in selection.variables}
-    histories = [numbers[name] for name in selection.histories]
-    # An answer that was withheld is NaN until the end, so that it outranks a no.
-    means = {f"mean_{n}": f"avg(if(variable = {n}, value, NULL))" for n in numbers.values()}
-    days = summarise(_candidates(records, reader, definitions, histories), _DAY, means)
-    nearest = {
-        f"nearest_{n}": f"nanvl(min_by(mean_{n}, if(mean_{n} IS NULL, NULL, precedence)), NULL)"
-        for n in numbers.values()
-    }
-    undated = {f"undated_{n}": f"bool_or(mean_{n} = 1 AND precedence IS NULL)" for n in histories}
-    found = summarise(days, ["visit"], nearest | undated)
-
-    def value(name: str) -> str:
-        number = numbers[name]
-        read = f"nearest_{number}"
-        if name in (*reader.coded, *reader.prescribed):
-            read = f"coalesce({read}, if(photo_date IS NULL, NULL, 0))"
-        if number in histories:
-            read = f"if(undated_{number} AND (nearest_{number} = 1) IS NOT TRUE, NULL, {read})"
-        if selection.variables[name].kind == "binary":
-            read = f"tinyint({read} >= 0.5)"
-        return f"if(known, {read}, NULL)"
-
-    columns = {f"value_{number}": value(name) for name, number in numbers.items()}
-    columns["age"] = f"if(age BETWEEN 0 AND {OLDEST}, age, NULL)"
-    visits = visits_of(records).join(found.hint("shuffle_hash"), "visit", "left")
-    return visits.selectExpr("visit", "photo_date", "sex", "ethnicity", *named(columns))
+    by_day, by_visit = {}, {}
+    for name, column in selection.columns.items():
+        if name in selection.histories:
+            by_day[column], by_visit[column] = f"max({_history(column)})", f"max({column})"
+        else:
+            by_day[column] = f"avg({column})"
+            by_visit[column] = f"min_by({column}, if({column} IS NULL, NULL, distance))"
+    days = summarise(_distances(records, reader, definitions), [*_VISIT, "distance"], by_day)
+    visits = with_people(summarise(days, _VISIT, by_visit), records)
+    values = {column: _value(name, reader) for name, column in selection.columns.items()}
+    values["age"] = f"if(age BETWEEN 0 AND {OLDEST}, age, NULL)"
+    return visits.selectExpr("visit", "photo_date", "sex", "ethnicity", *named(values))
 
 
-def _candidates(
-    records: Records, reader: Reader, definitions: Definitions, histories: list[int]
-) -> DataFrame:
-    """The values that may stand for a visit. The mean of those of the lowest `precedence` does.
+def _history(column: str) -> str:
+    """What one record tells of whether the person had had something by the photograph's day."""
+    return f"""CASE
+        WHEN {column} = 1 AND date IS NULL THEN {_IN_DOUBT}
+        WHEN date = photo_date OR ({column} = 1 AND date < photo_date)
+            THEN nanvl({column}, {_IN_DOUBT})
+    END"""
 
-    A history that is recorded with no date has none.
-    """
+
+def _value(name: str, reader: Reader) -> str:
+    selection = reader.selection
+    value = f"nanvl({selection.columns[name]}, NULL)"
+    if name in (*reader.coded, *reader.prescribed):
+        value = f"coalesce({value}, if(photo_date IS NULL, NULL, 0))"
+    if name in selection.histories:
+        value = f"nullif({value}, {_IN_DOUBT})"
+    if selection.variables[name].kind == "binary":
+        value = f"tinyint({value} >= 0.5)"
+    return f"if(known, {value}, NULL)"
+
+
+def _distances(records: Records, reader: Reader, definitions: Definitions) -> DataFrame:
+    """Each visit with the measurements that may count for it, and their `distance` from it."""
+    from pyspark.sql.functions import expr
+
     after = MEASUREMENT_MONTHS if definitions.measurement == "nearest" else 0
     window = f"add_months(photo_date, -{MEASUREMENT_MONTHS}) AND add_months(photo_date, {after})"
-    is_history = is_among("variable", histories)
     # Of two readings equally far from the photograph, the earlier is the nearer.
     distance = f"""CASE
         WHEN until IS NOT NULL THEN if(photo_date BETWEEN date AND until, 0, NULL)
-        WHEN {is_history} THEN if(date = photo_date OR (value = 1 AND date < photo_date), 0, NULL)
         WHEN date BETWEEN {window}
             THEN 2 * abs(datediff(date, photo_date)) + if(date > photo_date, 1, 0)
     END"""
-    values = records.measurements.unionByName(_recorded(records, reader))
-    rows = values.join(records.photographs.hint("broadcast"), "person").selectExpr(
-        "visit",
-        "variable",
-        "coalesce(value, double('NaN')) AS value",
-        "date",
-        f"({distance}) * {_RANKS} + rank AS precedence",
+    values = records.measurements
+    if reader.coded:
+        values = values.unionByName(_recorded(records, reader))
+    histories = (reader.selection.columns[name] for name in reader.selection.histories)
+    may_count = " OR ".join(f"{each} IS NOT NULL" for each in (*histories, distance))
+    visits, values = records.photographs, values.withColumnRenamed("person", "measured")
+    joined = visits.hint("shuffle_hash").join(
+        values, expr(f"person = measured AND ({may_count})"), "left"
     )
-    return rows.where(f"precedence IS NOT NULL OR ({is_history} AND date IS NULL)")
+    return joined.selectExpr("*", f"{distance} AS distance")
 
 
 def _recorded(records: Records, reader: Reader) -> DataFrame:
@@ -83,11 +87,6 @@ def _recorded(records: Records, reader: Reader) -> DataFrame:
     coded = is_among("definition", (reader.selection.numbers[name] for name in reader.coded))
     reports_count = "self_report" in reader.settings.case_sources
     is_record = f"({IS_DIAGNOSIS} OR ({reports_count} AND evidence = {Evidence.REPORT}))"
-    return records.events.where(f"{coded} AND {is_record}").selectExpr(
-        "person",
-        "definition AS variable",
-        "1D AS value",
-        "0Y AS rank",
-        "date",
-        "date(NULL) AS until",
-    )
+    events = records.events.where(f"{coded} AND {is_record}")
+    ones = ("definition AS variable", "1D AS value", "date", "date(NULL) AS until")
+    return widened(events.selectExpr("person", *ones), reader.selection)

@@ -1,7 +1,10 @@
 """Measurements in tables of one reading a row, or of one column a variable."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +19,20 @@ from spark_etl.sources.identifiers import to_numpy
 from spark_etl.sources.schemas import MEASUREMENTS
 from spark_etl.sources.selection import Selection
 
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
 Names = Mapping[str, Mapping[str, str | None]]
 """For each variable: what a table calls it, each with the unit of readings that state none."""
+
+
+def widened(measurements: DataFrame, selection: Selection) -> DataFrame:
+    """MEASUREMENTS with a column for each variable, as `Records` has them."""
+    values = (
+        f"if(variable = {selection.numbers[name]}, value, NULL) AS {column}"
+        for name, column in selection.columns.items()
+    )
+    return measurements.selectExpr("person", "date", "until", *values)
 
 
 def values_of(
@@ -35,7 +50,7 @@ def column_readings(
     values = values_of(batch, column, selection.variables[name], unit)
     dates = batch.keep(~np.isnan(values)).event_dates("date")
     person, values = batch.person[~np.isnan(values)], values[~np.isnan(values)]
-    return MEASUREMENTS(person, variable=selection.numbers[name], value=values, rank=0, date=dates)
+    return MEASUREMENTS(person, variable=selection.numbers[name], value=values, date=dates)
 
 
 def _name_keys(batch: Batch) -> tuple[list[str], NDArray[np.int32]]:

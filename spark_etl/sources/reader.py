@@ -15,13 +15,22 @@ from cvd_core.errors import InputError
 from cvd_core.inputs.dates import DateOrder
 from cvd_core.outputs.cohort_facts import SourceName
 from cvd_core.settings.cohorts import CohortSettings
-from spark_etl.sources import schemas
 from spark_etl.sources.batches import Batch
 from spark_etl.sources.codes import CodeBook
 from spark_etl.sources.input_tables import InputTable
+from spark_etl.sources.measurements import widened
 from spark_etl.sources.photographs import PHOTO_DATE
 from spark_etl.sources.quality import Quality
-from spark_etl.sources.schemas import NO_DATE, Days, Rows
+from spark_etl.sources.schemas import (
+    ADMISSIONS,
+    BOUNDARIES,
+    EVENTS,
+    MEASUREMENTS,
+    NO_DATE,
+    PEOPLE,
+    PHOTOGRAPHS,
+    Days,
+)
 from spark_etl.sources.selection import Selection
 
 if TYPE_CHECKING:
@@ -38,19 +47,12 @@ class Records:
     boundaries: DataFrame
     events: DataFrame
     measurements: DataFrame
+    """person, date, until and `Selection.columns`. NaN is an answer that was withheld."""
 
 
 class Reader(ABC):
     """Making one reads headers and vocabularies only, and refuses an export that lacks a column."""
 
-    yields: ClassVar[tuple[Rows, ...]] = (
-        schemas.PHOTOGRAPHS,
-        schemas.PEOPLE,
-        schemas.BOUNDARIES,
-        schemas.EVENTS,
-        schemas.ADMISSIONS,
-        schemas.MEASUREMENTS,
-    )
     usual_date_order: ClassVar[DateOrder | None] = None
     how_to_add: ClassVar[dict[SourceName, str]]
     """What an export needs for each source that an outcome may depend on."""
@@ -60,6 +62,7 @@ class Reader(ABC):
     def __init__(self, settings: CohortSettings, selection: Selection) -> None:
         self.settings, self.selection = settings, selection
         self.book = CodeBook(selection)
+        self.yields = [PHOTOGRAPHS, PEOPLE, BOUNDARIES, EVENTS, ADMISSIONS, MEASUREMENTS]
         self.tables: list[InputTable] = []
         self.sources: dict[SourceName, bool] = {}
         self.coded = selection.histories
@@ -88,7 +91,8 @@ class Reader(ABC):
         """The records, from a DataFrame for each kind in `yields`."""
         return Records(
             frames["photographs"].selectExpr("person", "visit", PHOTO_DATE),
-            *(frames[name] for name in ("people", "boundaries", "events", "measurements")),
+            *(frames[name] for name in ("people", "boundaries", "events")),
+            widened(frames["measurements"], self.selection),
         )
 
     def compare_tables(self, frames: Mapping[str, DataFrame], quality: Quality) -> None:  # noqa: B027

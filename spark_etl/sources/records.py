@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial, reduce
 from math import ceil
 
@@ -50,15 +51,14 @@ def read_records(
         quality = validation.require_sound(scan, by_part)
         reader.review(quality)
         frames = {rows.name: parsed.selectExpr(f"inline({rows.name})") for rows in reader.yields}
-        compared = Quality()
+        records, compared = reader.join(frames), Quality()
         if where := _admission_column(reader):
-            frames["events"] = cached(_dated(frames["events"], frames["admissions"]))
-            compared.enter(*_unlisted_admissions(frames["events"], where))
-        frames["events"] = frames["events"].drop("admission", "is_listed")
+            records = replace(records, events=cached(_dated(records.events, frames["admissions"])))
+            compared.enter(*_unlisted_admissions(records.events, where))
         reader.compare_tables(frames, compared)
         validation.require_sound_comparison(compared)
         quality.add(compared)
-        yield reader.join(frames), quality
+        yield records, quality
 
 
 def _parts(reader: Reader, cores: int) -> list[tuple[int, Part | None]]:

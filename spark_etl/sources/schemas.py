@@ -104,9 +104,8 @@ MEASUREMENTS = Rows(
     {
         "variable": pa.int16(),
         "value": pa.float64(),
-        "rank": pa.int8(),
         "date": pa.date32(),
         "until": pa.date32(),
     },
 )
-"""Of one day's values, those of the lowest `rank` count. With `until`, a value holds for a time."""
+"""With `until`, a value holds for a time."""

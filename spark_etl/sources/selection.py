@@ -55,6 +55,11 @@ class Selection:
         return {name: number for number, name in enumerate(self.definitions | self.variables)}
 
     @property
+    def columns(self) -> dict[str, str]:
+        """Each variable's column in Spark."""
+        return {name: f"value_{self.numbers[name]}" for name in self.variables}
+
+    @property
     def asked(self) -> dict[str, Definition]:
         """The outcomes and inputs: the definitions for which an export must have a source."""
         return {name: self.definitions[name] for name in (*self.outcomes, *self.inputs)}

@@ -134,12 +134,10 @@ class Parsed:
 
     def readings(self, person: str, name: str) -> list[float]:
         number = self.reader.selection.numbers[name]
-        rows = [
-            row
-            for kind in ("measurements", "readings")
-            for row in self.of(kind, person, variable=number)
-        ]
-        return sorted(round(row["value"], 2) for row in rows)
+        values = [row["value"] for row in self.of("measurements", person, variable=number)]
+        for visit in self.of("visits", person):
+            values += [visit[key] for key in visit if key.startswith(f"slot_{number}_")]
+        return sorted(round(value, 2) for value in values if value is not None)
 
     def summary(self) -> dict:
         return {kind: sorted(map(str, rows)) for kind, rows in self.rows.items()}

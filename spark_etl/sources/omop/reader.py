@@ -94,7 +94,6 @@ _SOURCES: tuple[SourceName, ...] = (
 
 
 class OmopReader(Reader):
-    yields = (*Reader.yields, PERIODS)
     how_to_add: ClassVar = {
         "procedures": "procedure_occurrence, and either OPCS4 to the concept table or the "
         "procedures' concepts to the definition",
@@ -106,6 +105,7 @@ class OmopReader(Reader):
     def __init__(self, settings: CohortSettings, selection: Selection, *, quick: bool) -> None:
         """A `quick` reader, for `cvd check`, does not search the hierarchy for drugs and races."""
         super().__init__(settings, selection)
+        self.yields.append(PERIODS)
         export = Export(settings, prefix="omop_")
         self.listed = photograph_table(export, settings)
         self.variables = Variables(settings, selection)

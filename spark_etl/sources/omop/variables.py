@@ -81,9 +81,7 @@ class Variables:
             value = pc.coalesce(stated, pc.if_else(among(rows.ids("value"), _NO), denied, implied))
             rows, number = rows.keep(to_numpy(value.is_valid())), self.selection.numbers[name]
             dates = rows.event_dates("date")
-            yield MEASUREMENTS(
-                rows.person, variable=number, value=value.drop_null(), rank=0, date=dates
-            )
+            yield MEASUREMENTS(rows.person, variable=number, value=value.drop_null(), date=dates)
 
     def exposures(self, batch: Batch) -> Iterator[pa.Table]:
         concepts = batch.ids("concept")
@@ -93,6 +91,4 @@ class Variables:
             rows, number = rows.photographed(), self.selection.numbers[name]
             start = rows.event_dates("date")
             until = np.fmax(start, rows.dates("end")) + _GRACE
-            yield MEASUREMENTS(
-                rows.person, variable=number, value=1, rank=0, date=start, until=until
-            )
+            yield MEASUREMENTS(rows.person, variable=number, value=1, date=start, until=until)

@@ -30,7 +30,7 @@ from spark_etl.sources.ukb.export_list import Wanted
 from spark_etl.sources.ukb.fields import Column, Summary
 from spark_etl.sources.ukb.first_occurrences import FIRST_OCCURRENCES
 from spark_etl.sources.ukb.participants import Items, Participants
-from spark_etl.sources.ukb.visits import with_visit_dates
+from spark_etl.sources.ukb.visits import VISIT_DATE, with_visit_dates
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -205,9 +205,8 @@ class Histories:
             for each in (found, *(self._lost_events(frames, each) for each in self.divided)):
                 events = events.unionByName(each.select(events.columns))
         # A year stands for its middle, which can fall after the interview itself.
-        date = (
-            f"if(evidence = {Evidence.REPORT} OR date IS NOT NULL, least(date, visit_date), NULL)"
-        )
+        is_dated = f"evidence = {Evidence.REPORT} OR date IS NOT NULL"
+        date = f"if({is_dated}, least(date, {VISIT_DATE}), NULL)"
         reports = with_visit_dates(reports, frames["visits"]).withColumn("date", expr(date))
         return events.unionByName(reports.where("date IS NOT NULL").select(events.columns))
 

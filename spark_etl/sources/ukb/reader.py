@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import reduce
 from typing import TYPE_CHECKING, ClassVar
 
 import pyarrow as pa
@@ -20,35 +19,24 @@ from spark_etl.sources.batches import Batch
 from spark_etl.sources.codes import ICD, CodeBook
 from spark_etl.sources.files import table_files
 from spark_etl.sources.input_tables import InputTable
+from spark_etl.sources.measurements import widened
 from spark_etl.sources.quality import Check, Quality, Tally
 from spark_etl.sources.reader import Reader, Records
 from spark_etl.sources.schemas import BOUNDARIES, Boundary, Evidence
 from spark_etl.sources.selection import Selection
-from spark_etl.sources.ukb import fields, histories, people, visits
+from spark_etl.sources.ukb import fields, histories, people
 from spark_etl.sources.ukb.export_list import Wanted, first_occurrence_fields
 from spark_etl.sources.ukb.fields import Column
 from spark_etl.sources.ukb.files import find_photographs, recognise
 from spark_etl.sources.ukb.first_occurrences import FIRST_OCCURRENCES
 from spark_etl.sources.ukb.participants import Participants
+from spark_etl.sources.ukb.visits import Visits, with_visit_dates
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-# For each kind of row: what identifies a fact, and the values on which files must agree.
-_ONE_VALUE = {
-    "details": (["person"], ["sex", "birth_year", "birth_month", "country"]),
-    "visits": (["person", "instance"], ["visit_date"]),
-    "slot_dates": (["person", "slot"], ["slot_date"]),
-    "readings": (["person", "instance", "variable", "rank", "slot"], ["value"]),
-}
-
 
 class BiobankReader(Reader):
-    yields = (
-        *Reader.yields,
-        *(people.DETAILS, visits.VISITS, visits.READINGS, histories.REPORTS),
-        *(histories.SLOT_EVENTS, histories.SLOT_DATES, histories.CODED_SLOTS),
-    )
     usual_date_order = "day_first"
     how_to_add: ClassVar = {
         "procedures": "fields 41272 and 41282 (for main procedures alone, 41200 and 41260), or "
@@ -76,6 +64,9 @@ class BiobankReader(Reader):
             self.notes.append(f"{unused} file(s) in path have no column that this study reads.")
         self.histories = histories.Histories(self.book, self.wanted, self.tables)
         self.columns, self.fields = self.histories.columns, self.histories.fields
+        self.visits = Visits(selection, self.columns)
+        self.yields += [people.DETAILS, self.visits.rows, histories.REPORTS]
+        self.yields += [histories.SLOT_EVENTS, histories.SLOT_DATES, histories.CODED_SLOTS]
         self.main_codes = 41202 if selection.primary_only else 41270
         self.main_procedures = 41200 if selection.primary_only else 41272
         self.codes_where = f"{settings.path}, field 41270 or column 'diag_icd10'"
@@ -187,8 +178,7 @@ class BiobankReader(Reader):
             has_procedures=self.has("procedures") or batch.has(self.main_procedures),
         )
         yield from people.ends(batch)
-        yield from visits.visits(batch)
-        yield from visits.readings(batch, self.selection, self.columns)
+        yield from self.visits.parse(batch, is_only_file=len(self._participant_files) == 1)
         yield from self.histories.parse(batch)
 
     @property
@@ -210,29 +200,33 @@ class BiobankReader(Reader):
             quality.enter(
                 Check(where, histories.paired_with(summary)), Tally(CellCount(dated, lost))
             )
-        if (files := self._sharing_columns) and _files_disagree(frames):
+        if (files := self._sharing_columns) and self._files_disagree(frames):
             message = f"duplicate people. Another file, such as {files[0]}, has different values"
             quality.errors.append(InputError(f"{files[-1]}: {message} for them"))
 
+    def _files_disagree(self, frames: Mapping[str, DataFrame]) -> bool:
+        details = ["sex", "birth_year", "birth_month", "country"]
+        visits = ["visit_date", *self.visits.numbers]
+        conflicts = (
+            _conflicts(frames["details"], ["person"], details)
+            .union(_conflicts(frames["visits"], ["person", "instance"], visits))
+            .union(_conflicts(frames["slot_dates"], ["person", "slot"], ["slot_date"]))
+        )
+        return not conflicts.isEmpty()
+
     def join(self, frames: Mapping[str, DataFrame]) -> Records:
-        if self._sharing_columns:
-            frames = {**frames, **{name: frames[name].distinct() for name in _ONE_VALUE}}
+        files = len(self._participant_files)
+        visits = self.visits.merged(frames["visits"]) if files > 1 else frames["visits"]
         photographs = frames["photographs"].withColumnRenamed("visit_key", "instance")
-        photographs = photographs.join(
-            frames["visits"].hint("broadcast"), ["person", "instance"], "left"
-        )
-        readings = visits.with_visit_dates(frames["readings"], frames["visits"])
-        dated = readings.where("visit_date IS NOT NULL").selectExpr(
-            "person", "variable", "value", "rank", "visit_date AS date", "date(NULL) AS until"
-        )
+        photographs = with_visit_dates(photographs, visits)
         records = Records(
             photographs.selectExpr("person", "visit", "visit_date AS photo_date"),
-            people.join_people(frames["details"], self.settings, len(self._participant_files)),
+            people.join_people(frames["details"], self.settings, files),
             frames["boundaries"],
-            self.histories.join(frames),
-            dated,
+            self.histories.join({**frames, "visits": visits}),
+            self.visits.measurements(visits),
         )
-        if self.selection.has_procedures and len(self._participant_files) > 1:
+        if self.selection.has_procedures and files > 1:
             return self._doubting_procedures(records, people.without_procedures(frames["details"]))
         return records
 
@@ -254,22 +248,22 @@ class BiobankReader(Reader):
         )
         # An input that may be 1, with no date, is missing unless a dated record settles it.
         undated = absent.selectExpr(
-            "person", f"{each_of(self.selection.inputs)} AS variable", "1D AS value", "0Y AS rank"
+            "person",
+            f"{each_of(self.selection.inputs)} AS variable",
+            "1D AS value",
+            "date(NULL) AS date",
+            "date(NULL) AS until",
         )
         return replace(
             records,
             events=records.events.unionByName(unreadable, allowMissingColumns=True),
-            measurements=records.measurements.unionByName(undated, allowMissingColumns=True),
+            measurements=records.measurements.unionByName(widened(undated, self.selection)),
         )
 
 
-def _files_disagree(frames: Mapping[str, DataFrame]) -> bool:
+def _conflicts(rows: DataFrame, keys: list[str], values: list[str]) -> DataFrame:
+    """The people who have rows with the same `keys` and different `values`."""
     from pyspark.sql.functions import expr
 
-    def conflicts(name: str) -> DataFrame:
-        keys, values = _ONE_VALUE[name]
-        differ = " OR ".join(f"min({value}) != max({value})" for value in values)
-        compared = frames[name].groupBy(*keys).agg(expr(f"{differ} AS differ"))
-        return compared.where("differ").select("person")
-
-    return not reduce(lambda one, other: one.union(other), map(conflicts, _ONE_VALUE)).isEmpty()
+    differ = " OR ".join(f"min({value}) != max({value})" for value in values)
+    return rows.groupBy(*keys).agg(expr(f"{differ} AS differ")).where("differ").select("person")
