@@ -3,6 +3,7 @@
 It is PySpark's own, after the imports that every worker would otherwise repeat.
 """
 
+import gc
 import runpy
 import sys
 
@@ -13,4 +14,6 @@ if __name__ == "__main__":
 
     import spark_etl.sources.records  # noqa: F401
 
+    # A worker collects its garbage after every task, and need not search the imports for any.
+    gc.freeze()
     runpy.run_module("pyspark.daemon", run_name="__main__")

@@ -17,7 +17,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from threading import Timer
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from cvd_core import progress
@@ -28,9 +28,10 @@ from cvd_core.privacy import keep_libraries_offline
 if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.types import StructType
 
 _MASTER_SECONDS = 10
-_EXECUTOR_SECONDS = 45
+_EXECUTOR_WAIT = "spark.scheduler.maxRegisteredResourcesWaitingTime", "45s"
 _NO_JAVA = (
     "Spark could not start; it needs Java 17 or later. Install it (`sudo apt install "
     "openjdk-17-jre-headless` or `conda install -c conda-forge openjdk`), or set JAVA_HOME."
@@ -91,6 +92,12 @@ def parallelism(spark: SparkSession) -> int:
     return int(last[0][0]) + 1
 
 
+def spark_schema(schema: pa.Schema) -> StructType:
+    from pyspark.sql.pandas.types import from_arrow_schema
+
+    return from_arrow_schema(schema)
+
+
 def collect_arrow(frame: DataFrame) -> pa.Table:
     """The rows of a DataFrame, in the types of its schema."""
     import pyarrow as pa
@@ -105,10 +112,14 @@ def collect_arrow(frame: DataFrame) -> pa.Table:
     return pa.Table.from_batches(batches, None if batches else to_arrow_schema(frame.schema))
 
 
-def _submitted_setting(key: str) -> str:
+def _submitted_jvm() -> Any:
     from pyspark.java_gateway import launch_gateway
 
-    return launch_gateway().jvm.System.getProperty(key, "")
+    return launch_gateway().jvm
+
+
+def _submitted_setting(key: str, default: str = "") -> str:
+    return _submitted_jvm().System.getProperty(key, default)
 
 
 def _start(settings: dict[str, str]) -> SparkSession:
@@ -134,7 +145,8 @@ def _join_cluster() -> SparkSession:
     except Py4JError as error:
         raise InputError(
             "The Spark cluster did not answer, or has no executor for this job. Check --master, "
-            "and that its workers have the cores and memory that the job asks for."
+            "and that its workers have the cores and memory that the job asks for. "
+            f"To wait longer for a busy cluster, set {_EXECUTOR_WAIT[0]}."
         ) from error
     return spark
 
@@ -154,7 +166,9 @@ def _require_master(master: str) -> None:
 
 def _require_executor(spark: SparkSession) -> None:
     """A standalone cluster keeps a job waiting for ever for resources that it does not have."""
-    patience = Timer(_EXECUTOR_SECONDS, spark.sparkContext.cancelAllJobs)
+    in_milliseconds = _submitted_jvm().org.apache.spark.network.util.JavaUtils.timeStringAsMs
+    seconds = in_milliseconds(_submitted_setting(*_EXECUTOR_WAIT)) / 1000
+    patience = Timer(seconds, spark.sparkContext.cancelAllJobs)
     patience.start()
     try:
         spark.range(1, numPartitions=1).collect()
@@ -205,9 +219,9 @@ def _stop(spark: SparkSession) -> None:
         spark.stop()
 
 
-def _local_heap() -> str:
+def _local_heap_mb() -> int:
     memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
-    return f"{min(memory_mb // 3, 1280 * usable_cores())}m"
+    return min(memory_mb // 3, 1280 * usable_cores())
 
 
 def _java_options(scratch: str) -> list[str]:
@@ -220,7 +234,9 @@ def _java_options(scratch: str) -> list[str]:
         # Otherwise loading Spark's classes sets off several full collections.
         "-XX:MetaspaceSize=256m",
         # Reusing a small young generation is quicker than touching a large one's fresh pages.
-        "-Xmn192m",
+        f"-Xmn{_local_heap_mb() // 10}m",
+        # Otherwise the heap grows by one full collection at a time.
+        f"-Xms{_local_heap_mb() // 2}m",
         # The only classes are Spark's own, and verifying them slows the start.
         "-XX:+UnlockDiagnosticVMOptions",
         "-XX:-BytecodeVerificationRemote",
@@ -232,7 +248,7 @@ def _local_settings(scratch: str) -> dict[str, str]:
         "spark.master": f"local[{usable_cores()}]",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.host": "127.0.0.1",
-        "spark.driver.memory": _local_heap(),
+        "spark.driver.memory": f"{_local_heap_mb()}m",
         "spark.driver.maxResultSize": "0",
         "spark.driver.extraJavaOptions": shlex.join(_java_options(scratch)),
         "spark.local.dir": scratch,
@@ -241,11 +257,11 @@ def _local_settings(scratch: str) -> dict[str, str]:
         # With a class loader to each session, generated code is compiled twice.
         "spark.sql.artifact.isolation.enabled": "false",
         "spark.python.daemon.module": "spark_etl.python_daemon",
-        "spark.python.sql.dataFrameDebugging.enabled": "false",
         # The plans size their own partitions, so replanning gains nothing.
         "spark.sql.adaptive.enabled": "false",
         # Each of these saves time in planning, which is most of the work on a small export.
         "spark.sql.constraintPropagation.enabled": "false",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
         "spark.sql.ui.explainMode": "simple",
         "spark.sql.maxPlanStringLength": "1024",
         "spark.sql.codegen.cache.maxEntries": "1000",

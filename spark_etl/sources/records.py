@@ -10,12 +10,11 @@ from math import ceil
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.functions import expr
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from cvd_core import storage
 from cvd_core.inputs.cells import CellCount
 from cvd_core.inputs.user_tables import Part, UserTable
-from spark_etl.session import collect_arrow, parallelism
+from spark_etl.session import collect_arrow, parallelism, spark_schema
 from spark_etl.sources import validation
 from spark_etl.sources.catalog import CatalogTable, without_blanks
 from spark_etl.sources.identifiers import Roster
@@ -81,7 +80,7 @@ def _schema(reader: Reader) -> pa.Schema:
 
 
 def _parsed(spark: SparkSession, scan: Scan, cores: int) -> DataFrame:
-    schema = from_arrow_schema(_schema(scan.reader))
+    schema = spark_schema(_schema(scan.reader))
     files = [number for number, (_, part) in enumerate(scan.parts) if part]
     # A task takes time to start, so each reads several parts, dealt out in turn.
     is_divided = len(files) > len(scan.reader.tables)

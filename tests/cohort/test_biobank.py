@@ -178,6 +178,13 @@ def test_fields_may_lie_in_different_files_and_must_then_agree(spark, tmp_path):
         build(biobank(tmp_path, {"34-0.0": "1960"}, *people[1:], files=files, **options))
 
 
+def test_an_undated_later_visit_is_kept_only_if_another_file_could_date_it(tmp_path):
+    person = {"4080-0.0": "120", "4080-1.0": "130", "53-1.0": ""}
+    assert Parsed(biobank(tmp_path, person)).readings("1", "sbp_mmhg") == [120]
+    files = {"visits.csv": "eid,53-1.0\n1,2013-01-01"}
+    assert Parsed(biobank(tmp_path, person, files=files)).readings("1", "sbp_mmhg") == [120, 130]
+
+
 def test_someone_missing_from_the_file_of_procedures_is_not_known_to_have_had_none(spark, tmp_path):
     files = {"operations.csv": "eid,41272-0.0,41282-0.0\n1,K401,2002-02-02\n2,,"}
     top = """

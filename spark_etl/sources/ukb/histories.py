@@ -225,6 +225,7 @@ class Histories:
             "false AS is_cause",
             f"{summary.is_main or not self.selection.primary_only} AS is_primary",
             "slot_date AS date",
+            "string(NULL) AS admission",
         )
 
 
