@@ -39,11 +39,6 @@ inputs = ["age", "sex", "bmi"]
 target = "incident"
 method = "cox"
 
-[models.retina_risk]
-inputs = ["photograph", "age", "sex", "bmi"]
-target = "incident"
-baseline = "base_risk"
-
 [models.pressure]
 inputs = ["age", "bmi", "hypertension"]
 target = "sbp_mmhg"

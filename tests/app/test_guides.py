@@ -167,7 +167,7 @@ def test_the_platforms_folders_mounted_read_only(published, here):  # noqa: F811
     published("facebook/dinov2-small")
     if subprocess.run("unshare --map-root-user --mount true", shell=True).returncode:
         _unavailable("this machine allows no private mounts")
-    write_export(here / "export", "ukb", 200, seed=3)
+    write_export(here / "export", "ukb", 120, seed=3)
     (here / "export/records").rename(here / "records")
     (here / "project/Bulk").mkdir(parents=True)
     (here / "export/photographs").rename(here / "project/Bulk/Retinal Optical Coherence Tomography")

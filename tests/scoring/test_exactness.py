@@ -69,14 +69,6 @@ def test_order_batches_partitions_workers_and_ray_change_no_score(
     pd.testing.assert_frame_equal(first, second, check_exact=True)
 
 
-def test_the_gpu_pipeline_run_on_a_cpu_gives_the_same_scores(site, ray_cluster):
-    site.add("corrupt.png", b"not a picture")
-    site.add("blank.png", saved(np.zeros((96, 96, 3), np.uint8)))
-    names = ("multimodal", "image")
-    through_actors = site.score(names, "actors", runtime="tensorflow")
-    pd.testing.assert_frame_equal(through_actors, site.score(names), atol=1e-4)
-
-
 @pytest.mark.slow
 def test_both_runtimes_really_compute_in_the_precision_they_are_given(models):
     from cvd_ray.features.gpu_backbone import GpuBackbone

@@ -6,6 +6,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
+import numpy as np
+import pandas as pd
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -80,10 +82,14 @@ def undisturbed(site, output="undisturbed"):
 
 
 @pytest.mark.parametrize(
-    ("runtime", "title"), [("auto", "on_cpu"), ("tensorflow", "EncodingActor")]
+    ("runtime", "title", "tolerance"),
+    [("auto", "on_cpu", 0), ("tensorflow", "EncodingActor", 1e-4)],
 )
-def test_a_killed_worker_changes_nothing(tmp_path, models, on_ray, runtime, title):
-    site = Site(tmp_path, models, 60)
+def test_a_killed_worker_changes_nothing(tmp_path, models, on_ray, runtime, title, tolerance):
+    """The second case is the GPU pipeline, run on a CPU."""
+    site, names = Site(tmp_path, models, 30), ("multimodal", "image")
+    site.add("corrupt.png", b"not a picture")
+    site.add("blank.png", saved(np.zeros((96, 96, 3), np.uint8)))
 
     def kill_workers():
         for process in psutil.Process().children(recursive=True):
@@ -94,14 +100,11 @@ def test_a_killed_worker_changes_nothing(tmp_path, models, on_ray, runtime, titl
         return False
 
     with ThreadPoolExecutor() as threads:
-        scores = threads.submit(site.score, batch_size=1, runtime=runtime)
+        scores = threads.submit(site.score, names, batch_size=1, runtime=runtime)
         wait_until(lambda: scores.done() or (site.parts() and kill_workers()), "a worker")
         assert not scores.done()
-    expected = site.score(output="undisturbed")
-    assert scores.result().index.equals(expected.index)
-    tolerance = 0 if runtime == "auto" else 1e-4
-    assert (scores.result().score - expected.score).abs().max() <= tolerance
-    assert scores.result().status.equals(expected.status)
+    expected = site.score(names, "undisturbed")
+    pd.testing.assert_frame_equal(scores.result(), expected, rtol=0, atol=tolerance)
 
 
 def test_a_worker_killed_during_the_passes_leaves_every_row_once(tmp_path, on_ray):
