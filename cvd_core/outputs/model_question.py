@@ -13,7 +13,7 @@ from cvd_core.outputs.training_provenance import describe_cohort
 from cvd_core.study import Study
 from cvd_core.targets import target_of
 
-_DEVELOPMENT_ROWS = "the development rows (columns, event_codes or filters)"
+_DEVELOPMENT_ROWS = "the development rows (the cohort's columns, codes, case sources or filters)"
 
 
 def definitions_of(spec: ModelSpec, study: Study) -> dict[str, Any]:
@@ -45,6 +45,9 @@ def _reading(spec: ModelSpec, study: Study, cohort: str) -> dict[str, Any]:
         "columns": {ours: mapped[ours] for ours in sorted(keys & mapped.keys())},
         "event_codes": target.score_kind == "risk" and settings.event_codes,
         "filters": [one.model_dump(mode="json", exclude_defaults=True) for one in settings.filters],
+        "case_sources": sorted(settings.case_sources),
+        "exact_concepts": settings.exact_concepts,
+        "source_vocabulary": settings.source_vocabulary,
     }
     return {key: value for key, value in reading.items() if value}
 

@@ -119,7 +119,8 @@ def test_a_study_on_s3_and_real_clusters_equals_the_local_run(
 def test_a_spark_cluster_with_too_few_cores_is_an_error_and_not_a_hang(local, standalone):
     study, (submit, _) = local.with_name("too-few-cores.toml"), standalone
     study.write_text(local.read_text().replace('"out"', '"never"'))
-    refused = submit("cohort", study, "--executor-cores", 64, status=2)
+    patience = "spark.scheduler.maxRegisteredResourcesWaitingTime=2s"
+    refused = submit("cohort", study, "--executor-cores", 64, "--conf", patience, status=2)
     assert "has no executor for this job" in refused.stdout + refused.stderr
 
 

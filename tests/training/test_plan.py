@@ -187,6 +187,22 @@ def test_a_model_of_another_question_stops_a_run_until_it_is_retrained(
     assert trained == ["risk"]
 
 
+@pytest.mark.parametrize(
+    ("records", "key"),
+    [
+        ({"format": "ukb"}, {"case_sources": ["self_report"]}),
+        ({"format": "omop"}, {"exact_concepts": True}),
+        ({"format": "omop"}, {"source_vocabulary": "ICD9"}),
+    ],
+)
+def test_other_sources_of_cases_make_another_question(tmp_path, trained, records, key):
+    records = records | {"censor_date": "2022-10-31", "images": "photographs"}
+    pretend_trained(write_study(tmp_path, followed(300), models={"risk": RISK}, cohort=records))
+    study = write_study(tmp_path, models={"risk": RISK}, cohort=records | key)
+    with pytest.raises(InputError, match=r"case sources.*`cvd train`"):
+        stage.train_models(study, retrain=False)
+
+
 def test_a_refresh_or_another_order_of_inputs_is_the_same_question(tmp_path, trained, capsys):
     pretend_trained(write_study(tmp_path, followed(300), models={"risk": RISK}))
     study = write_study(tmp_path, followed(400), models={"risk": RISK | {"inputs": ["sex", "age"]}})
