@@ -41,8 +41,7 @@ class Estimate:
     @property
     def covariates(self) -> list[str]:
         """The columns that the fit kept, as they read inside a sentence."""
-        kept = filter(None, self.adjusted_for.split(";"))
-        return [names.variable("sex" if name == "male" else name) for name in kept]
+        return [names.variable(name) for name in self.adjusted_for.split(";") if name]
 
     def side(self, null: float) -> int:
         """1 if the interval lies above `null`, -1 if below, and 0 if it does neither."""

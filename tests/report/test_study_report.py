@@ -13,7 +13,7 @@ from cvd_app.report.disclosure.tables import Disclosure
 from cvd_app.report.evidence import gather
 from cvd_app.report.sections.departures import ALWAYS, IN_THE_RULES
 from cvd_app.report.sections.paper import beside_the_paper
-from cvd_app.report.wording import statistics
+from cvd_app.report.wording import cohorts, statistics
 from cvd_app.report.wording.models import cautions, fitting
 from cvd_core import tables
 from cvd_core.outputs.model_index import Recipe
@@ -253,6 +253,18 @@ def test_absent_sources_are_not_said_to_have_been_used(report):
     methods = report("risk factors only").text("methods")
     assert "It had no dates of death, causes of death or self-reported disease." in methods
     assert "Stroke was found in diagnoses." in methods
+
+
+@pytest.mark.parametrize(("exact", "words"), [(True, "only itself"), (False, "descendants too")])
+def test_methods_says_how_concepts_matched_and_who_was_not_followed(paper, exact, words):
+    evidence = gather(paper.results, paper.study, Disclosure(exact=False))
+    cohort = evidence.study.cohorts["hospital"]
+    outcomes = {"cvd": cohort.facts.primary.model_copy(update={"controls_not_followed": 41})}
+    facts = cohort.facts.model_copy(update={"format": "omop", "outcomes": outcomes})
+    built = cohort.built.model_copy(update={"settings": {"cohort": {"exact_concepts": exact}}})
+    assert words in " ".join(cohorts.source(evidence, replace(cohort, facts=facts, built=built)))
+    assert "leaves out 40 of the people at risk" in " ".join(cohorts.rules(evidence, facts))
+    assert "leaves out" not in paper.text("methods")
 
 
 def test_a_model_that_recorded_no_outcome_says_so(report, paper):

@@ -11,7 +11,7 @@ _VOCABULARIES = {
     "icd10": "ICD-10",
     "icd9": "ICD-9",
     "opcs4": "OPCS-4",
-    "concepts": "OMOP concepts, with descendants",
+    "concepts": "OMOP concepts",
     "self_report": "UK Biobank self-report",
 }
 _ROLES = {
@@ -44,8 +44,8 @@ def _codes(evidence: Evidence) -> Table:
         "Code lists",
         ["Counts as", "Vocabulary", "Codes"],
         [row for name, definition in definitions.items() for row in _code_rows(name, definition)],
-        "ICD and OPCS codes match by prefix, each in its own vocabulary. Methods says which kinds "
-        "of record each cohort had.",
+        "ICD and OPCS codes match by prefix, each in its own vocabulary. Methods says in which "
+        "kinds of record each outcome was found.",
     )
 
 

@@ -100,9 +100,9 @@ def characteristics(evidence: Evidence, cohort: str, groups: list[Group]) -> Tab
     # Categories have headings, under which nothing else may stand.
     rows.sort(key=lambda row: bool(row.group))
     note = "Mean (SD), or people (% of those with a value), at each person's first analysed "
-    note += "photograph." + evidence.if_rounded(" Rare categories are not named.") * any(
-        row.group for row in rows
-    )
+    note += "photograph."
+    if any(row.group for row in rows):
+        note += evidence.if_rounded(" Rare categories are not named.")
     if any(group.noun == _LABELS[1] for group in groups):
         note += f" Cases had {evidence.disease('prevalent', evidence.primary)}."
     people = Row(["People", *(cells.count(group.count("people")) for group in groups)])

@@ -1,4 +1,4 @@
-"""Whether scores foretell events in the people at risk, over all of their follow-up."""
+"""Scores against incident events in the people at risk, over all of their follow-up."""
 
 from dataclasses import dataclass
 
@@ -69,7 +69,7 @@ def _contrasts(evidence: Evidence, at: Evaluation, models: list[str]) -> list[Co
     wanted = [Contrast(at, model, *kind) for model in models for kind in kinds]
     wanted.append(Contrast(at, "pce", ALL, "pce_categories"))
     if evidence.paper_numbers:
-        # It crosses the equations with its two final models, which come last.
+        # The paper crosses the PCE with its two final models, which come last.
         wanted += [Contrast(at, model, ALL, "pce_by_class") for model in models[-2:]]
     return [contrast for contrast in wanted if (contrast.sizes()[:, 0] > 0).any()]
 
@@ -233,15 +233,16 @@ def incident(evidence: Evidence, outcome: str) -> Section:
         for question in asked
         if question.kind != "risk"
     ]
-    blocks += [_per_sd(evidence, outcome, models, suffix)]
-    blocks += [_c_differences(evidence, outcome, asked[0], suffix)]
+    blocks.append(_per_sd(evidence, outcome, models, suffix))
+    blocks.append(_c_differences(evidence, outcome, asked[0], suffix))
     all_contrasts = []
     for at in evidence.evaluations(outcome):
         if followed := _followed_models(evidence, at, asked):
-            all_contrasts += (contrasts := _contrasts(evidence, at, followed))
-            blocks += [survival_figure(evidence, at, followed, suffix)]
+            contrasts = _contrasts(evidence, at, followed)
+            all_contrasts += contrasts
+            blocks.append(survival_figure(evidence, at, followed, suffix))
             blocks += [_by_group(evidence, at, contrasts, suffix), _forest(at, contrasts, suffix)]
-    blocks += [_within_pce(evidence.evaluations(outcome), models, suffix)]
-    blocks += [_tests(all_contrasts, suffix)]
+    blocks.append(_within_pce(evidence.evaluations(outcome), models, suffix))
+    blocks.append(_tests(all_contrasts, suffix))
     title = names.capitalised(evidence.disease("incident", outcome))
     return Section(title, blocks, f"incident{suffix}")

@@ -14,7 +14,7 @@ def _alike(texts: dict[str, str], heading: str) -> list[Paragraph]:
 
 def _study(evidence: Evidence, study: StudyRecord) -> list[Paragraph]:
     sources = [
-        prose(cohorts.source(evidence, cohort.facts), f"Cohort {name}")
+        prose(cohorts.source(evidence, cohort), f"Cohort {name}")
         for name, cohort in study.cohorts.items()
     ]
     rules = {

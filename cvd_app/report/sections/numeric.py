@@ -1,4 +1,4 @@
-"""A predicted number, such as age: its errors, and whether its gap foretells events."""
+"""A predicted number, such as age: its errors, and the hazard ratios of its gap."""
 
 from collections.abc import Iterator
 

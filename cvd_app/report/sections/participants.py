@@ -83,25 +83,17 @@ def _flow(evidence: Evidence, name: str, cohort: CohortFacts, groups: list[Group
 
 
 def _follow_up_row(evidence: Evidence, at: Evaluation) -> Row | None:
+    """Of the people whom the leading model scored."""
     leads = (question.lead_at(at) or "" for question in evidence.questions)
-    for model in at.having("person_years", [*leads, *evidence.facts.models])[:1]:
-        years, rate = (at.estimate(model, name) for name in ("person_years", "event_rate"))
-        median = at.estimate(model, "median_follow_up").cell()
-        title = names.capitalised(evidence.outcome_title(at.outcome))
-        sizes = [rate.count_cell(), rate.count_cell("events")]
-        total = cells.count(years.value)
-        return Row(
-            [
-                title if evidence.named_outcome(at.outcome) else "",
-                model,
-                *sizes,
-                median,
-                total,
-                rate.cell(),
-            ],
-            at.group,
-        )
-    return None
+    if not (models := at.having("person_years", [*leads, *evidence.facts.models])):
+        return None
+    years, rate, median = (
+        at.estimate(models[0], name) for name in ("person_years", "event_rate", "median_follow_up")
+    )
+    title = names.capitalised(evidence.named_outcome(at.outcome) or "")
+    sizes = [rate.count_cell(), rate.count_cell("events")]
+    times = [median.cell(), cells.count(years.value)]
+    return Row([title, models[0], *sizes, *times, rate.cell()], at.group)
 
 
 def _follow_up(evidence: Evidence) -> Table:

@@ -1,6 +1,7 @@
 """Results within subgroups."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from cvd_app.report import names
@@ -13,7 +14,7 @@ from cvd_core.outputs.statistic_names import SCORE_PER_SD
 from cvd_core.results import ALL
 
 LATENT = "latent_months="
-_MOST_IN_A_FIGURE = 20
+_MOST_DRAWN = 20
 
 
 class Measure(NamedTuple):
@@ -69,9 +70,7 @@ def _figure(evidence: Evidence, question: Question) -> Figure:
         points = [
             (at.captioned(lead), title, estimate)
             for at, lead in leads
-            for title, (estimate,) in list(_results(at, lead, [measure]).items())[
-                :_MOST_IN_A_FIGURE
-            ]
+            for title, (estimate,) in islice(_results(at, lead, [measure]).items(), _MOST_DRAWN)
             if estimate
         ]
         if points:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from cvd_app.report import cells, names
 from cvd_app.report.evidence import Evidence
+from cvd_app.report.study_record import CohortRecord
 from cvd_core.outputs.cohort_facts import CohortFacts, OutcomeFacts, Rules, SourceName, Split
 
 _FORMATS = {
@@ -92,7 +93,8 @@ def _end_of_records(rules: Rules) -> str:
     return f"Its records end on {names.listed(ends)}." if days else ""
 
 
-def source(evidence: Evidence, cohort: CohortFacts) -> Iterator[str]:
+def source(evidence: Evidence, record: CohortRecord) -> Iterator[str]:
+    cohort = record.facts
     found = [SOURCES[name] for name, is_there in cohort.sources.items() if is_there]
     absent = [SOURCES[name] for name in _EXPECTED if cohort.sources.get(name) is False]
     held = f", with {names.listed(found)}" * bool(found)
@@ -101,6 +103,9 @@ def source(evidence: Evidence, cohort: CohortFacts) -> Iterator[str]:
         yield f"It had no {names.listed(absent, 'or')}."
     if cohort.rules:
         yield _end_of_records(cohort.rules)
+    if cohort.format == "omop":
+        is_exact = record.built.settings["cohort"]["exact_concepts"]
+        yield f"A listed concept id matched {'only itself' if is_exact else 'its descendants too'}."
     if cohort.unknown_without_concepts:
         unknown = names.listed(map(names.variable, cohort.unknown_without_concepts))
         yield f"For want of concept ids, nobody had a value of {unknown}."
@@ -131,6 +136,11 @@ def _outcome(evidence: Evidence, name: str, outcome: OutcomeFacts) -> Iterator[s
         yield f"Would-be controls who had reported {title} were excluded."
     if outcome.no_follow_up:
         return
+    if (lost := evidence.disclosure.counts(outcome.controls_not_followed)) > 0:
+        yield (
+            f"Follow-up for {title} leaves out {cells.count(lost).text} of the people at risk, "
+            "whose records have no known end."
+        )
     if outcome.followed_to:
         endpoint = evidence.outcome_title(outcome.followed_to)
         yield f"In follow-up, the only diagnoses that counted were of {endpoint}."

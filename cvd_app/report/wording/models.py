@@ -265,7 +265,8 @@ def cautions(evidence: Evidence) -> Iterator[str]:
         return
     doubted: dict[str, list[str]] = {}
     for name, model in evidence.study.models.items():
-        for doubt in _doubts(evidence, name, model) if name in evidence.facts.models else []:
-            doubted.setdefault(doubt, []).append(name)
+        if name in evidence.facts.models:
+            for doubt in _doubts(evidence, name, model):
+                doubted.setdefault(doubt, []).append(name)
     for doubt, models in doubted.items():
         yield f"{_models_were(models)} {doubt}."
