@@ -24,8 +24,19 @@ BLUE = "#0072b2"
 COLOURS = (BLUE, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000", "#882255", "#56b4e9")
 GREY = "#6b7480"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": ":"}
-_DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (1.5, 1)), (0, (8, 1.5)))
-_VARIANT_DASHES = (0, (1, 2.5))
+# One more than the colours, so that a colour that comes round again has another pattern.
+_DASHES = (
+    (),
+    (5, 1.5),
+    (5, 1.2, 1, 1.2),
+    (3, 1),
+    (8, 1.5),
+    (4, 1, 1, 1, 1, 1),
+    (1.5, 1),
+    (8, 1.5, 3, 1.5),
+    (12, 3),
+)
+_DASHES_OF_VARIANT = (1, 2.5)
 _TITLE_HEIGHT, _AXIS_HEIGHT, _STAMP_HEIGHT = 0.34, 0.5, 0.2
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -67,8 +78,8 @@ class Picture:
 
 def series(index: int, *, is_variant: bool = False) -> dict[str, Any]:
     """A colour and a dash pattern, so that lines can also be told apart in greyscale."""
-    dashes = _VARIANT_DASHES if is_variant else _DASHES[index % len(_DASHES)]
-    return {"color": COLOURS[index % len(COLOURS)], "linestyle": dashes}
+    dashes = _DASHES_OF_VARIANT if is_variant else _DASHES[index % len(_DASHES)]
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": (0, dashes) if dashes else "-"}
 
 
 def shorten(text: str, length: int) -> str:

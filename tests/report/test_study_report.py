@@ -324,6 +324,8 @@ def test_methods_names_no_part_of_a_schedule_that_was_never_reached():
     assert "multiplied by 0.9 every 10 epochs" in long
     assert "at most 50 epochs, stopping early after 5 without" in long
     assert "lowest at epoch 6, so the network was fitted again" in long
+    tolerant = training_of({}, epochs=50, patience=5, tolerance=0.001)
+    assert "after 5 that together improved the loss by 0.1% or less." in tolerant
 
 
 def test_methods_gives_the_rate_that_several_workers_really_used():

@@ -93,7 +93,12 @@ def _optimisation(index: ModelIndex, recipe: Recipe) -> str:
     }
     length = names.counted(recipe.epochs, "epoch")
     if recipe.patience and recipe.patience < recipe.epochs:
-        length = f"at most {length}, stopping early after {recipe.patience} without improvement"
+        stalled = "without improvement"
+        if recipe.tolerance:
+            stalled = (
+                f"that together improved the loss by {names.percent(recipe.tolerance)} or less"
+            )
+        length = f"at most {length}, stopping early after {recipe.patience} {stalled}"
     return (
         f"{_LOSSES[index.score_kind]} was minimised by {_OPTIMIZERS[recipe.optimizer]} at {rate} "
         f"with {names.listed(words for words, used in details.items() if used)}, for {length}."
