@@ -122,6 +122,14 @@ def script_fit(
     return np.concatenate(risks)
 
 
+def import_pytorch() -> None:
+    """Not timed, since storing the features has already imported TensorFlow for cvd."""
+    import torch
+
+    # The first optimiser imports much of it.
+    torch.optim.AdamW([torch.zeros(1)])
+
+
 def script(
     rows: pd.DataFrame, features: np.ndarray, indexes: dict, folds: dict
 ) -> tuple[dict, float]:
@@ -133,7 +141,6 @@ def script(
     # Standardising once for all folds is a small leak, and saves the script time.
     inputs = [torch.from_numpy((x - x.mean(0)) / x.std(0)) for x in (features, covariates)]
     risks, development = {}, np.flatnonzero(rows["split"] == "development")
-    torch.optim.AdamW([torch.zeros(1)])  # The first optimiser imports much of PyTorch.
     began = time.perf_counter()
     for name, index in indexes.items():
         labels = torch.from_numpy(index.target.labels(of_outcome(rows, index.outcome)))
@@ -180,6 +187,7 @@ def main() -> None:
     compared = outcomes[: options.script_outcomes]
     indexes = {name: index for name, index in indexes.items() if index.outcome in compared}
     folds = {name: held[name]["fold"].to_numpy() for name in indexes}
+    import_pytorch()
     began = time.perf_counter()
     theirs, fitting = script(rows, features, indexes, folds)
     seconds = time.perf_counter() - began

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from cvd_core.targets.target import Target, Tensor
-from cvd_ray.networks.head import COVARIATES, FEATURES, MASKS, Head, Weights
+from cvd_ray.networks.head import MASKS, Head, Weights
 
 _ROWS_AT_ONCE = 256
 
@@ -22,8 +22,7 @@ def compiled_passes(
     matrix: np.ndarray | None,
 ) -> np.ndarray:
     """What `Predictor.passes` gives, but for rounding."""
-    offered = {FEATURES: features, COVARIATES: matrix}
-    given = {name: np.asarray(offered[name], np.float32) for name in head.input_widths}
+    given = {name: np.asarray(v, np.float32) for name, v in head.inputs(features, matrix).items()}
     count, scores = len(next(iter(given.values()))), _compiled(head, target)
     # XLA compiles for one shape, so the last batch is filled with repeats.
     batches = np.resize(np.arange(count), (-(-count // _ROWS_AT_ONCE), _ROWS_AT_ONCE))

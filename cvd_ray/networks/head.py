@@ -43,6 +43,11 @@ class Head:
         widths = {FEATURES: self.feature_count, COVARIATES: self.covariate_count}
         return {name: width for name, width in widths.items() if width}
 
+    def inputs(self, features: Tensor | None, matrix: Tensor | None) -> dict[str, Tensor]:
+        """Those of the two that this head reads, by name."""
+        offered = {FEATURES: features, COVARIATES: matrix}
+        return {name: offered[name] for name in self.input_widths}
+
     @property
     def clinical_layers(self) -> list[str]:
         return [f"clinical{n}" for n, _ in enumerate(self.shape.clinical_widths, start=1)]

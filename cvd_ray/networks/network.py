@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from cvd_core.targets.target import Target, Tensor
 from cvd_ray.backbones.interface import Backbone
-from cvd_ray.networks.head import COVARIATES, FEATURES, MASKS, Head, Weights, is_learnt_by_descent
+from cvd_ray.networks.head import MASKS, Head, Weights, is_learnt_by_descent
 
 Variables = dict[str, keras.Variable]
 
@@ -42,9 +42,8 @@ class Network:
 
     def variables(self) -> Variables:
         """Every weight, under the name that it has in a weights file."""
-        return (self.backbone.variables() if self.backbone else {}) | dict(
-            self.head.named_variables
-        )
+        of_backbone = self.backbone.variables() if self.backbone else {}
+        return of_backbone | dict(self.head.named_variables)
 
     def passes(
         self, features: Tensor | None, matrix: Tensor | None, masks: np.ndarray | None
@@ -69,9 +68,8 @@ class Network:
     def _outputs(
         self, features: Tensor | None, matrix: Tensor | None, masks: np.ndarray | None
     ) -> Tensor:
-        offered = {FEATURES: features, COVARIATES: matrix}
-        names = self.head.head.input_widths
-        inputs = {name: tf.cast(offered[name], tf.float32)[:, None] for name in names}
+        read = self.head.head.inputs(features, matrix)
+        inputs = {name: tf.cast(values, tf.float32)[:, None] for name, values in read.items()}
         return self.head(inputs if masks is None else inputs | {MASKS: tf.constant(masks)})
 
 

@@ -11,7 +11,7 @@ from cvd_core.outputs import model_folder
 from cvd_core.outputs.model_index import ModelIndex
 from cvd_core.targets.target import NUMPY_OPS
 from cvd_ray.networks import stored
-from cvd_ray.networks.head import COVARIATES, FEATURES, MASKS, Head, Weights
+from cvd_ray.networks.head import MASKS, Head, Weights
 
 # So many stay in a core's cache.
 _PASSES_AT_ONCE = 1000
@@ -71,8 +71,8 @@ class Predictor:
 
         An input that this model does not have is ignored. A row with a NaN gets NaN.
         """
-        offered = {FEATURES: features, COVARIATES: matrix}
-        given = {n: np.asarray(offered[n], np.float32) for n in self._head.input_widths}
+        read = self._head.inputs(features, matrix)
+        given = {name: np.asarray(values, np.float32) for name, values in read.items()}
         masks = {} if self.masks is None else {MASKS: self.masks}
         result = np.empty((len(next(iter(given.values()))), self.pass_count), np.float32)
         step = max(1, _PASSES_AT_ONCE // self.pass_count)

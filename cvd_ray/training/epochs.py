@@ -26,7 +26,7 @@ class Hooks:
     stepped: Callable[[int], None] = lambda rows_done: None
     save: Callable[[State], None] | None = None
     agree: Callable[[float], float] = lambda value: value
-    """Gives every worker the first one's value, so that rounding cannot part their ways."""
+    """Gives every worker the first one's value, so that all stop at the same epoch."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Loop:
             assign({name: weights[name] for name in state.best}, state.best)
         if not self._stops_early:
             learner.calibrate(self.training.sample(_CALIBRATION_ROWS))
-        # No loss has yet shown what the very last step did.
+        # The last step may have overflowed, and no loss has been computed since.
         largest = sum(float(np.abs(values).max()) for values in values_of(weights).values())
         _finite(largest, epochs_run(state.curves))
         return state

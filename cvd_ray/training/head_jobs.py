@@ -1,4 +1,4 @@
-"""The jobs that train no backbone. Each is quicker than any sharing of its steps would be."""
+"""The jobs that train no backbone. They are small, so workers share out jobs rather than steps."""
 
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +29,7 @@ _LONG_CORE_SECONDS = 30
 
 @contextmanager
 def naming(work: str) -> Iterator[None]:
+    """Put the name of the work before any refusal in the block."""
     try:
         yield
     except InputError as error:

@@ -1,4 +1,4 @@
-"""What the driver hands to the workers: one job for each model and each fold, without names."""
+"""What the driver hands to the workers: a job for each model and fold, and no identifiers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -106,10 +106,10 @@ def reads_features(index: ModelIndex) -> bool:
 
 
 def model_job(plan: Plan, model: ModelPlan, hashes: pd.Series) -> Job:
-    """`hashes` are those of the photographs examined, empty where one is unusable."""
+    """The job that trains a model. `hashes` is empty where a photograph is unusable."""
     name = model.spec.name
     rows = plan.table(model.columns).loc[model.rows]
-    index, roles = _divide(plan, model, name, rows, _codes(plan, model, hashes))
+    index, roles = _divide(plan, model, name, rows, _photograph_codes(plan, model, hashes))
     spec, folder = model.spec, plan.study.layout.model(name)
     return Job(name, index, spec.covariates, spec.impute, model.columns, roles, folder)
 
@@ -117,7 +117,8 @@ def model_job(plan: Plan, model: ModelPlan, hashes: pd.Series) -> Job:
 def fold_jobs(plan: Plan, model: ModelPlan, hashes: pd.Series, folder: str) -> Iterator[Job]:
     """A job for each fold, which scores everyone in it and learns from the others."""
     spec, folds = model.spec, plan.folds(model.spec.outcome).to_numpy()
-    eligible, codes = plan.table(model.columns).loc[model.fold_rows], _codes(plan, model, hashes)
+    eligible = plan.table(model.columns).loc[model.fold_rows]
+    codes = _photograph_codes(plan, model, hashes)
     for fold in range(1, folds.max() + 1):
         scored = (folds == fold) & ((codes >= 0) | (not spec.uses_photograph))
         # One photograph filed under two people would otherwise be learnt from and scored.
@@ -131,7 +132,7 @@ def fold_jobs(plan: Plan, model: ModelPlan, hashes: pd.Series, folder: str) -> I
         yield Job(title, index, spec.covariates, spec.impute, model.columns, roles, file, fold)
 
 
-def _codes(plan: Plan, model: ModelPlan, hashes: pd.Series) -> np.ndarray:
+def _photograph_codes(plan: Plan, model: ModelPlan, hashes: pd.Series) -> np.ndarray:
     """A number for each row that is equal for byte-identical photographs, or else negative."""
     codes = np.full(len(plan.rows), _UNEXAMINED)
     if model.needs_photograph:
@@ -179,7 +180,7 @@ def _divide(
 def _hold_out(
     sample: pd.DataFrame, fraction: float, codes: np.ndarray
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Neither `internal` nor a copy of a training photograph decides when to stop."""
+    """Training rows, and validation rows, none `internal` or a copy of a training photograph."""
     held = ((sample[VALIDATION] < fraction) & (sample["split"] == DEVELOPMENT)).to_numpy()
     own = codes[sample.index]
     return sample[~held], sample[held & ~np.isin(own, own[~held & (own >= 0)])]

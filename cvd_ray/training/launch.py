@@ -97,9 +97,9 @@ def launch(run: Run, checkpoints: str) -> None:
     os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "1" if len(ray.nodes()) > 1 else "0"
     filesystem, path = storage.arrow_filesystem(storage.parent(checkpoints))
     each = {"CPU": min(placement.cores, free_cores(placement)), "GPU": int(placement.use_gpu)}
-    with relay.from_workers() as sender:
-        device = "GPU" if placement.use_gpu else "CPU"
-        sender.begin(f"Starting {placement.workers} {device} worker{'s' * (placement.workers > 1)}")
+    device = "GPU" if placement.use_gpu else "CPU"
+    starting = f"Starting {placement.workers} {device} worker{'s' * (placement.workers > 1)}"
+    with relay.from_workers(starting) as sender:
         trainer = _trainer_for(placement)(
             _train_on_worker,
             train_loop_config={"run": ray.put(run), "relay": sender, "cores": placement.cores},

@@ -1,4 +1,4 @@
-"""How each kind of network descends, where the study file does not say."""
+"""How each kind of network is trained, where the study file does not say."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _HEAD_SCHEDULES = {
 }
 # With fewer rows, the people who are held out are missed.
 _ENOUGH_TO_SPARE = 8_000
-# Only for heads on features, whose epochs are dear. A twin that stopped short of its best would
+# Only for heads on features, whose epochs are slow. A twin that stopped short of its best would
 # flatter the photograph.
 _TOLERANCE = 0.001
 _FINE_TUNING = {

@@ -25,7 +25,7 @@ _ROWS_AT_ONCE = 4096
 
 
 def fit_regression(data: Dataset, features: np.ndarray | None) -> tuple[Weights, Regression]:
-    """By maximum likelihood: a baseline that had not converged would flatter the networks."""
+    """The weights of a converged fit, and how it took in the features."""
     examples, target = data.training.examples, data.index.target
     labels = np.asarray(examples.labels)
     moments = moments_of(examples, features, target.residuals(labels))

@@ -62,8 +62,8 @@ def in_process() -> Iterator[Relay]:
 
 
 @contextmanager
-def from_workers() -> Iterator[Relay]:
-    """Show what workers say while the block runs, and afterwards raise what one refused."""
+def from_workers(starting: str) -> Iterator[Relay]:
+    """Show `starting`, then what workers say, and afterwards raise what one refused."""
     import ray
     from ray.util.queue import Queue
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -72,6 +72,8 @@ def from_workers() -> Iterator[Relay]:
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     queue = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
     with _Listener().showing() as listener:
+        # Not through the queue, whose process can then start alongside the trainer's.
+        Relay(listener.hear).begin(starting)
         hearing = Thread(
             target=lambda: list(map(listener.hear, iter(queue.get, None))), daemon=True
         )

@@ -1,6 +1,6 @@
 """Undoing the pull that dropout has on a trained head's outputs.
 
-Dropout's noise grows with an output, so descent settles on outputs that are a tenth or two too
+Dropout's noise grows with an output, so descent settles on outputs that are up to a third too
 small. Risks would then be too close to the average, with a calibration slope above 1.
 """
 
@@ -20,8 +20,8 @@ def rescaled(
 ) -> Weights:
     """The output layer, stretched about its mean to suit the training rows without dropout.
 
-    Any model looks too timid on the rows that it has learnt, by a factor of about `optimism`. There
-    is one for each group of outputs, such as a cause's.
+    On its own training rows, a calibrated model has a calibration slope of about `optimism`, so the
+    stretch is divided by that. Each group of outputs, such as a cause's, has its own.
     """
     pieces = [
         (head.outputs(NUMPY_OPS, weights, batch), batch["labels"], batch["weights"])

@@ -47,7 +47,7 @@ def _work(study: Study, *parts: str) -> str:
 
 
 def _backbones(study: Study) -> set[str]:
-    """The fingerprint of each that a model has, whether or not the study now asks for it."""
+    """The backbone fingerprints of all stored models, even those that the study no longer has."""
     files = storage.list_locations(storage.parent(study.layout.model("any")))
     folders = [storage.parent(file) for file in files if storage.name(file) == MODEL_INDEX]
     indexes = filter(None, map(model_folder.find_index, [*folders, *study.trained_models]))
@@ -81,11 +81,11 @@ def _due(plan: Plan, retrain: bool) -> tuple[list[ModelPlan], list[str]]:
             f"Models outdated by new data, settings or a new release, and still in use: "
             f"{', '.join(outdated)}. `cvd train` retrains them."
         )
-    return [_beside(model, outdated) for model in due if not model.obstacle], outdated
+    return [_unpaired(model, outdated) for model in due if not model.obstacle], outdated
 
 
-def _beside(model: ModelPlan, outdated: list[str]) -> ModelPlan:
-    """A twin of a model that stays outdated does not learn from the rows that the model did."""
+def _unpaired(model: ModelPlan, outdated: list[str]) -> ModelPlan:
+    """The model, no longer marked as a twin if its partner stays trained on older rows."""
     if model.spec.twin_of not in outdated:
         return model
     # Another fingerprint has it retrained along with that model.

@@ -1,7 +1,7 @@
 """The backbone's first weights, kept in the work folder where every worker can read them."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import safetensors.numpy
 from safetensors import safe_open
@@ -17,8 +17,8 @@ _PRETRAINING = "pretraining"
 class Pretrained:
     """What the autoencoder did."""
 
-    curves: Curves = field(default_factory=list)
-    photographs: int = 0
+    curves: Curves
+    photographs: int
 
 
 def write_start(location: str, weights: Weights, pretrained: Pretrained) -> None:

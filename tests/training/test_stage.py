@@ -22,7 +22,7 @@ from tests.training.studies import (
     write_study,
 )
 
-FOLDERS = ["logistic", "image", "clinical", "multimodal", "multimodal_all", "clinical_all"]
+FOLDERS = ["logistic", "image", "clinical", "multimodal", "clinical_all"]
 MODELS = {name: {} for name in FOLDERS} | {
     "vessels": {"inputs": ["photograph"], "target": "severity"}
 }

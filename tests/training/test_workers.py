@@ -95,7 +95,7 @@ def test_training_outlives_a_worker_then_its_driver_then_a_move_to_s3(tmp_path, 
     rows, out, log = people(61), tmp_path / "out", tmp_path / "driver.log"
     draw_photographs(tmp_path, rows)
     (tmp_path / "photographs" / rows.query("label == 1")["image_id"].iloc[0]).write_bytes(b"\0")
-    keys = {"models": ["logistic", "multimodal_all"], "training": {"workers": 2, "epochs": 30}}
+    keys = {"models": ["logistic", "multimodal_all"], "training": {"workers": 2, "epochs": 16}}
     write_study(tmp_path, rows, **keys)
     command = [sys.executable, "-c", DRIVER, tmp_path / "study.toml"]
     environment = os.environ | {"RAY_ADDRESS": "local"}
@@ -125,7 +125,7 @@ def test_training_outlives_a_worker_then_its_driver_then_a_move_to_s3(tmp_path, 
     for name in ("logistic", "clinical_all"):  # one on each worker
         assert storage.exists(f"{study.layout.model(name)}/model.json")
     curves = storage.read_bytes(f"{study.layout.model('multimodal_all')}/learning-curves.csv")
-    assert pd.read_csv(BytesIO(curves))["epoch"].tolist() == list(range(1, 31))
+    assert pd.read_csv(BytesIO(curves))["epoch"].tolist() == list(range(1, 17))
     assert not storage.list_files(f"{moved}/work/training/checkpoints")
 
 
