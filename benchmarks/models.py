@@ -25,7 +25,7 @@ FROZEN = {
     "pooling": "both",
     "freeze_backbone": True,
 }
-WIDTH, SEEDS = 768, 5
+WIDTH, SEEDS = 768, 3
 METHODS = ("network", "cox")
 
 
