@@ -17,6 +17,8 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from cvd_app.report.fonts import font_families, with_installed_families
+
 WIDTH = 7.2
 LINE_HEIGHT = 0.17
 BLUE = "#0072b2"
@@ -154,7 +156,7 @@ def render(name: str, draw: Callable[[], Canvas], stamp: str) -> Picture:
     files = {}
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": name})
+        matplotlib.rcParams.update(_STYLE | {"font.family": font_families(), "svg.hashsalt": name})
         # The SVG keeps such letters as text, for the browser's fonts to draw.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure = draw()
@@ -163,4 +165,4 @@ def render(name: str, draw: Callable[[], Canvas], stamp: str) -> Picture:
         for extension, options in FORMATS.items():
             figure.savefig(file := io.BytesIO(), format=extension, **options)
             files[extension] = file.getvalue()
-    return Picture(files)
+    return Picture(files | {"svg": with_installed_families(files["svg"])})
