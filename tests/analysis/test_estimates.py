@@ -157,8 +157,11 @@ def test_average_precision_is_scikit_learns_with_ties_and_without(rows, estimate
         assert one(estimates, "auprc", model=model)["estimate"] == pytest.approx(expected)
 
 
-def test_survival_curves_and_their_intervals_are_those_of_lifelines(rows, tables):
-    ours = tables["survival"].query("model == 'a' and subset == 'all' and group == 'positive'")
+@pytest.mark.parametrize("identical_eyes", [1, 2])
+def test_survival_curves_and_their_intervals_are_those_of_lifelines(rows, tmp_path, identical_eyes):
+    rows = rows.drop_duplicates("person_id")
+    curves = analyse(pd.concat([rows] * identical_eyes).drop(columns="image_id"), tmp_path).survival
+    ours = curves.query("model == 'a' and subset == 'all' and group == 'positive'")
     ours = ours[ours["survival"].between(0, 1, "neither")]
     followed = rows.query("label == 0 and a >= 0.5")
     theirs = KaplanMeierFitter().fit(followed["time_years"], followed["event"] == 1)

@@ -263,6 +263,26 @@ def test_incidence_and_its_error_follow_their_definitions(table):
     assert survival.estimate == pytest.approx(1 - weighted_incidence(time, outcome % 2, ones, 4))
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_error_of_incidence_by_person_is_its_derivative_by_each_persons_weight(seed):
+    random = np.random.default_rng(seed)
+    time, outcome = random.integers(1, 12, 60).astype(float), random.integers(0, 3, 60)
+    person, at = random.integers(0, 25, 60), np.arange(2.0, 10)
+
+    def incidence(weights):
+        alive, steps = 1.0, {}
+        for now in np.unique(time):
+            shares = [weights @ ((time == now) & (outcome == cause)) for cause in (1, 2)]
+            events, deaths = np.array(shares) / (weights @ (time >= now))
+            steps[now], alive = alive * events, alive * (1 - events - deaths)
+        return np.array([sum(step for now, step in steps.items() if now <= t) for t in at])
+
+    # A complex step gives the derivative to rounding error.
+    slopes = [incidence(1 + 1e-20j * (person == one)).imag * 1e20 for one in set(person)]
+    found = [each.se or 0 for each in aalen_johansen(time, outcome, 1, at, person)]
+    assert found == pytest.approx(np.sqrt(np.square(slopes).sum(axis=0)), abs=1e-12)
+
+
 @given(small_tables)
 def test_concordance_counts_each_pair_as_r_does(table):
     score, time, event = table

@@ -90,6 +90,4 @@ def test_a_second_identical_eye_does_not_narrow_a_band():
     limits = ["ci_low", "ci_high"]
     expected = life_tables.life_table(one)[limits][1:].to_numpy()
     clustered = life_tables.life_table(two, design_effect=2)[limits][1:]
-    widened = life_tables.widened(life_tables.life_table(two), design_effect=2)[limits][1:]
     np.testing.assert_allclose(clustered, expected, atol=1e-3)
-    np.testing.assert_allclose(widened, expected, atol=1e-3)

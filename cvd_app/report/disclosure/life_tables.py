@@ -69,16 +69,6 @@ def life_table(counts: pd.DataFrame, design_effect: float = 1) -> pd.DataFrame:
     )
 
 
-def widened(curve: pd.DataFrame, design_effect: float) -> pd.DataFrame:
-    """An exact curve, with the variance behind its log-log limits multiplied by `design_effect`."""
-    survival = curve["survival"].astype(float)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        spread = (np.log(curve["ci_low"].astype(float)) / np.log(survival)) ** np.sqrt(
-            design_effect
-        )
-    return curve.assign(ci_low=survival**spread, ci_high=survival ** (1 / spread))
-
-
 def trusted_part(curve: pd.DataFrame) -> pd.DataFrame:
     """A life table for as long as a tenth remain and it is sure to be close to the exact one.
 

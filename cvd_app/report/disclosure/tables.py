@@ -10,7 +10,7 @@ import pandas as pd
 from cvd_app.report.disclosure import bands, curves
 from cvd_app.report.disclosure.counts import decimals_for, rounding_factor, shown
 from cvd_app.report.disclosure.estimates import exact_estimates, protected_estimates
-from cvd_app.report.disclosure.life_tables import life_table, widened
+from cvd_app.report.disclosure.life_tables import life_table
 from cvd_app.report.disclosure.recomputed import DesignEffects
 from cvd_core.disclosure import SMALLEST_COUNT, rounded
 from cvd_core.outputs.analysis_facts import SampleFacts
@@ -159,7 +159,7 @@ class Disclosure:
     def survival_curve(self, rows: pd.DataFrame, design_effect: float) -> pd.DataFrame:
         """From one group's rows of `survival`. `error` is how far from exact it may be."""
         if self.exact:
-            return widened(rows, design_effect).assign(error=0.0)
+            return rows.assign(error=0.0)
         curve = life_table(rows, design_effect)
         return curve.assign(incidence=curve["incidence"].where(curve["events"] > 0))
 

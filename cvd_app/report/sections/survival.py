@@ -21,6 +21,11 @@ from cvd_core.targets.prevalent import THRESHOLD
 
 _STYLES = {"low": 0, "negative": 0, "intermediate": 2, "high": 1, "positive": 1}
 _MOST_TICKS = 5
+# By whether the report is the exact one.
+_CLUSTERED_BANDS = {
+    True: " The bands are clustered by person.",
+    False: " The bands are as wide as if a person's rows were all alike.",
+}
 
 
 @dataclass(frozen=True)
@@ -125,7 +130,7 @@ def survival_figure(evidence: Evidence, at: Evaluation, models: list[str], suffi
             f"when a tenth of its group is left or before it could be {CLOSE_ENOUGH} out. With "
             "fewer than eight events it is flat, and its band shows how low it may lie."
         )
-        + " The bands are as wide as if a person's rows were all alike." * (at.design_effect > 1)
+        + _CLUSTERED_BANDS[evidence.disclosure.exact] * (at.design_effect > 1)
         + evidence.like_paper("Fig. 5")
     )
     name, title = at.file_name("kaplan-meier") + suffix, at.captioned("Event-free survival")

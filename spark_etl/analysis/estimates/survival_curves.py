@@ -44,7 +44,8 @@ def describe_group(builder: ResultBuilder, grouping: str, group: str, rows: Rows
 def _record_curves(builder: ResultBuilder, grouping: str, group: str, rows: Rows) -> None:
     grid = time_grid(builder.sample.time)
     at = grid[grid <= rows.time.max()]
-    survival = kaplan_meier(rows.time, rows.event, at)
+    person = rows.person if builder.sample.clustered else None
+    survival = kaplan_meier(rows.time, rows.event, at, person)
     incidence, competing = (
         aalen_johansen(rows.time, rows.status, c, at) for c in (EVENT, COMPETING)
     )

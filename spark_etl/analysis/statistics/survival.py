@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from spark_etl.analysis.statistics.inference import (
     Z,
     chi_square,
     covariance_of_sums,
-    variance_of_sum,
 )
 
 CENSORED, EVENT, COMPETING = 0, 1, 2
@@ -97,7 +97,7 @@ class Incidence:
     def variances(self, reached: np.ndarray, person: np.ndarray | None) -> list[float]:
         if person is None:
             return self._independent_variances()[reached].tolist()
-        return [variance_of_sum(self._influence(count), person) for count in reached]
+        return self._clustered_variances(reached, person).tolist()
 
     def _independent_variances(self) -> np.ndarray:
         """The sum of squared influences at every time at once, multiplied out into running sums."""
@@ -112,19 +112,48 @@ class Incidence:
         )
         return np.r_[0, variance]
 
-    def _influence(self, reached: int) -> np.ndarray:
-        passed = np.arange(len(self.steps)) < reached
+    def _clustered_variances(self, reached: np.ndarray, person: np.ndarray) -> np.ndarray:
+        """The same for people's summed influences, which change only as one of their rows ends.
+
+        With F the curve, a row that has ended has the influence `a + F b`, and all that are still
+        followed have the same `c`. So the variance is a quadratic form in (1, F, c).
+        """
+        if not len(person) or person.min() == person.max():
+            return np.full(len(reached), np.nan)
         # An event adds at its own time; an ending of either kind takes from what is added later.
-        gain = passed * survival_before(self.at_risk, self.ended) / self.at_risk
-        later = passed * (self.curve[reached] - self.curve[1:])
-        loss = later / np.maximum(self.at_risk - self.ended, 1)
-        expected = np.cumsum((gain * self.events - loss * self.ended) / self.at_risk)
-        last = self.timeline.survived
-        return (
-            self.of_cause * np.r_[0, gain][last]
-            - self.timeline.event * np.r_[0, loss][last]
-            - np.r_[0, expected][last]
-        )
+        gain = np.r_[0, survival_before(self.at_risk, self.ended) / self.at_risk]
+        loss = np.r_[0, 1 / np.maximum(self.at_risk - self.ended, 1)]
+        hazard, ending = np.r_[0, self.events / self.at_risk], np.r_[0, self.ended / self.at_risk]
+        expected_b = np.cumsum(loss * ending)
+        expected_a = np.cumsum(gain * hazard + self.curve * loss * ending)
+        last, ended = self.timeline.survived, self.timeline.event
+        a = self.of_cause * gain[last] + ended * (self.curve * loss)[last] - expected_a[last]
+        b = expected_b[last] - ended * loss[last]
+        form = np.stack([np.ones(len(gain)), self.curve, self.curve * expected_b - expected_a])
+        products = _products_by_person(a, b, last, person, len(gain))[..., reached]
+        return np.einsum("it,ijt,jt->t", form[:, reached], products, form[:, reached])
+
+
+def _products_by_person(
+    a: np.ndarray, b: np.ndarray, last: np.ndarray, person: np.ndarray, times: int
+) -> np.ndarray:
+    """The sum over people of v v', at each time: [3, 3, times].
+
+    A person's v is the sum of `a`, and of `b`, over their ended rows, and the number of the others.
+    """
+    order = np.argsort(person.astype(np.int64) * times + last)
+    rows = np.bincount(person)
+    rows = rows[rows > 0]
+    steps = np.stack([a[order], b[order], np.full(len(a), -1)])
+    before = np.cumsum(steps, axis=1) - steps
+    before -= np.repeat(before[:, np.cumsum(rows) - rows], rows, axis=1)
+    before[2] += np.repeat(rows, rows)
+    after, when, products = before + steps, last[order], np.empty((3, 3, times))
+    for i, j in combinations_with_replacement(range(3), 2):
+        change = np.bincount(when, after[i] * after[j] - before[i] * before[j], times)
+        products[i, j] = products[j, i] = np.cumsum(change)
+    products[2, 2] += np.square(rows).sum()
+    return products
 
 
 def kaplan_meier(
