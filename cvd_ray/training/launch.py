@@ -89,9 +89,7 @@ def launch(run: Run, checkpoints: str) -> None:
     """Do the run's work, going on from the last checkpoint in the folder `checkpoints`."""
     placement = place_on_cluster(run)
     # No epoch is shorter than the time between two polls, but polling often slows long ones.
-    brief = (
-        run.backbone is None or run.backbone.image_size <= _SMALL_CROP or not run.trains_backbone
-    )
+    brief = run.trains_backbone and run.backbone and run.backbone.image_size <= _SMALL_CROP
     os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1" if brief else "2"
     # Only a cluster's nodes can be reclaimed, and watching for it takes a process.
     os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "1" if len(ray.nodes()) > 1 else "0"
