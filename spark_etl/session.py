@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructType
 
 _MASTER_SECONDS = 10
-_EXECUTOR_WAIT = "spark.scheduler.maxRegisteredResourcesWaitingTime", "45s"
+_EXECUTOR_WAIT = "spark.scheduler.maxRegisteredResourcesWaitingTime"
 _NO_JAVA = (
     "Spark could not start; it needs Java 17 or later. Install it (`sudo apt install "
     "openjdk-17-jre-headless` or `conda install -c conda-forge openjdk`), or set JAVA_HOME."
@@ -146,7 +146,7 @@ def _join_cluster() -> SparkSession:
         raise InputError(
             "The Spark cluster did not answer, or has no executor for this job. Check --master, "
             "and that its workers have the cores and memory that the job asks for. "
-            f"To wait longer for a busy cluster, set {_EXECUTOR_WAIT[0]}."
+            f"To wait longer for a busy cluster, set {_EXECUTOR_WAIT}."
         ) from error
     return spark
 
@@ -167,7 +167,7 @@ def _require_master(master: str) -> None:
 def _require_executor(spark: SparkSession) -> None:
     """A standalone cluster keeps a job waiting for ever for resources that it does not have."""
     in_milliseconds = _submitted_jvm().org.apache.spark.network.util.JavaUtils.timeStringAsMs
-    seconds = in_milliseconds(_submitted_setting(*_EXECUTOR_WAIT)) / 1000
+    seconds = in_milliseconds(_submitted_setting(_EXECUTOR_WAIT, "45s")) / 1000
     patience = Timer(seconds, spark.sparkContext.cancelAllJobs)
     patience.start()
     try:

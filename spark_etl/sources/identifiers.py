@@ -96,6 +96,3 @@ class Roster:
             return_inverse=True,
         )
         return cls(Directory(encoded.dictionary), person[first], key[first]), visit
-
-    def __len__(self) -> int:
-        return len(self.people.ids)
