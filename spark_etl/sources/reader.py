@@ -91,7 +91,9 @@ class Reader(ABC):
         """The records, from a DataFrame for each kind in `yields`."""
         return Records(
             frames["photographs"].selectExpr("person", "visit", PHOTO_DATE),
-            *(frames[name] for name in ("people", "boundaries", "events")),
+            frames["people"],
+            frames["boundaries"],
+            frames["events"],
             widened(frames["measurements"], self.selection),
         )
 
