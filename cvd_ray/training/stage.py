@@ -12,7 +12,7 @@ from cvd_core.outputs.model_index import ModelIndex
 from cvd_core.outputs.model_question import changed_question, require_same_question
 from cvd_core.provenance import fingerprint
 from cvd_core.study import Study
-from cvd_ray import cluster, resources
+from cvd_ray import resources
 from cvd_ray.features.store import forget_backbones
 from cvd_ray.training import checks, cross_validation, relay
 from cvd_ray.training.jobs import STOPPING, TRAINING, Job, Run
@@ -147,7 +147,8 @@ def _train(run: Run, study: Study) -> None:
     for job in run.jobs:
         if not job.fold:
             progress.say(_describe_rows(job, run))
-    if _stays_in_process(run):
+    is_small = resources.stays_in_process(run.head_core_seconds, runs_a_backbone=False)
+    if is_small and not run.trains_backbone:
         from cvd_ray.training.worker import train_in_process
 
         with relay.in_process() as sender:
@@ -156,13 +157,6 @@ def _train(run: Run, study: Study) -> None:
         from cvd_ray.training.launch import launch
 
         launch(run, _work(study, "checkpoints"))
-
-
-def _stays_in_process(run: Run) -> bool:
-    """One worker on this machine would fit heads on the same threads, after a slow start."""
-    is_small = resources.stays_in_process(run.head_core_seconds, runs_a_backbone=False)
-    has_one_local_worker = run.settings.workers == 1 and cluster.is_private()
-    return not run.trains_backbone and (is_small or has_one_local_worker)
 
 
 def _describe_rows(job: Job, run: Run) -> str:
