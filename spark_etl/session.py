@@ -14,9 +14,9 @@ import socket
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
-from threading import Timer
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -168,12 +168,13 @@ def _require_executor(spark: SparkSession) -> None:
     """A standalone cluster keeps a job waiting for ever for resources that it does not have."""
     in_milliseconds = _submitted_jvm().org.apache.spark.network.util.JavaUtils.timeStringAsMs
     seconds = in_milliseconds(_submitted_setting(_EXECUTOR_WAIT, "45s")) / 1000
-    patience = Timer(seconds, spark.sparkContext.cancelAllJobs)
-    patience.start()
-    try:
-        spark.range(1, numPartitions=1).collect()
-    finally:
-        patience.cancel()
+    with ThreadPoolExecutor(1) as thread:
+        job = thread.submit(spark.range(1, numPartitions=1).collect)
+        wait([job], seconds)
+        while not job.done():  # again, since a job cannot be cancelled before it is submitted
+            spark.sparkContext.cancelAllJobs()
+            wait([job], 1)
+        job.result()
 
 
 def _set_local_environment() -> None:

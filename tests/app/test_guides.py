@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 from lifelines import CoxPHFitter
 from sklearn.metrics import roc_auc_score
 
@@ -163,8 +164,7 @@ _ON_THE_PLATFORM = """
 
 
 @pytest.mark.slow
-def test_the_platforms_folders_mounted_read_only(published, here):  # noqa: F811
-    published("facebook/dinov2-small")
+def test_the_platforms_folders_mounted_read_only(here):
     if subprocess.run("unshare --map-root-user --mount true", shell=True).returncode:
         _unavailable("this machine allows no private mounts")
     write_export(here / "export", "ukb", 120, seed=3)
@@ -174,6 +174,8 @@ def test_the_platforms_folders_mounted_read_only(published, here):  # noqa: F811
     text = page("uk-biobank-rap")
     (study,) = blocks(text, "toml")
     # Smaller and fewer, for time's sake.
+    safetensors.numpy.save_file(checkpoints.timm_state(), here / "vit.safetensors")
+    study = study.replace("hf:facebook/dinov2-small", "vit.safetensors")
     (here / "study.toml").write_text(f'models = ["image"]\n{study}image_size = 56\n')
     mounted = ["unshare", "--map-root-user", "--mount", "sh", "-c", _ON_THE_PLATFORM, "sh"]
     check, _ = (command(*mounted, BIN / "cvd", *words) for words in commands(text))

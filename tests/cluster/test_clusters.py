@@ -10,6 +10,7 @@ import pytest
 
 from cvd_app import stages
 from cvd_app.synthetic.demo import write_demo
+from cvd_app.synthetic.export import write_export
 from cvd_core import storage
 from cvd_core.results import load_results
 from tests.cluster.engines import RayCluster, spark_cluster, spark_submit
@@ -116,9 +117,8 @@ def test_a_study_on_s3_and_real_clusters_equals_the_local_run(
     assert storage.exists(f"{folder}/out/explanations.html")
 
 
-def test_a_spark_cluster_with_too_few_cores_is_an_error_and_not_a_hang(local, standalone):
-    study, (submit, _) = local.with_name("too-few-cores.toml"), standalone
-    study.write_text(local.read_text().replace('"out"', '"never"'))
+def test_a_spark_cluster_with_too_few_cores_is_an_error_and_not_a_hang(standalone, tmp_path):
+    study, (submit, _) = write_export(tmp_path / "study", "tables", 50, images="empty"), standalone
     patience = "spark.scheduler.maxRegisteredResourcesWaitingTime=2s"
     refused = submit("cohort", study, "--executor-cores", 64, "--conf", patience, status=2)
     assert "has no executor for this job" in refused.stdout + refused.stderr
