@@ -87,7 +87,7 @@ def time_command(*words: object) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--people", type=int, nargs="+", default=[300, 5000])
+    parser.add_argument("--people", type=int, nargs="+", default=[300, 4000])
     parser.add_argument("--seed", type=int, default=43)
     given = parser.parse_args()
     timings = {}
