@@ -14,6 +14,9 @@ from sklearn.metrics import roc_auc_score
 from cvd_app import stages
 from cvd_app.report.build import write_scores_report
 from cvd_core.errors import InputError
+from spark_etl.analysis.scores.request import Request
+from spark_etl.analysis.stage import analyze_scores
+from tests.analysis.samples import two_eyes
 from tests.report.conftest import Report, analysed
 from tests.report.people import FORMULA, MARKUP, simulate_people
 
@@ -139,3 +142,12 @@ def test_the_findings_say_what_could_not_be_had(rows, options, finding, tmp_path
     assert re.search(finding, Report(tmp_path).text("findings"))
     for page in ("report.html", "report-exact.html"):
         assert not re.findall(r"\b(nan|None|inf)\b", Report(tmp_path).text(page=page))
+
+
+@pytest.mark.parametrize(("exact", "words"), [(True, "clustered by person"), (False, "all alike")])
+def test_methods_and_captions_say_how_each_editions_bands_were_made(tmp_path, exact, words):
+    analyze_scores(two_eyes(400), Request.of(columns="a", resamples=100), str(tmp_path))
+    write_scores_report(str(tmp_path), exact_counts=exact)
+    page = (tmp_path / ("report-exact.html" if exact else "report.html")).read_text()
+    in_caption, in_methods = re.findall(r"The bands of survival curves are [^.]*", page)
+    assert in_caption == in_methods and in_methods.endswith(words)

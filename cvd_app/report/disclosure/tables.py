@@ -153,7 +153,7 @@ class Disclosure:
         return gap if self.exact else gap * np.where(gap > 5, 1, np.nan)
 
     def design_effect(self, sample: SampleFacts) -> float:
-        """Its rows for each person: the most by which clustering can multiply a variance."""
+        """Its mean rows a person: about how much identical rows would multiply a variance."""
         return float(np.fmax(self.counts(sample.rows) / self.counts(sample.people), 1))
 
     def survival_curve(self, rows: pd.DataFrame, design_effect: float) -> pd.DataFrame:

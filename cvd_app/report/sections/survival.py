@@ -16,16 +16,12 @@ from cvd_app.report.disclosure.life_tables import CLOSE_ENOUGH, trusted_part
 from cvd_app.report.drawing import Canvas
 from cvd_app.report.evaluation import Evaluation
 from cvd_app.report.evidence import Evidence
+from cvd_app.report.wording.statistics import survival_bands
 from cvd_core.results import ALL, CONFIDENT, GROUPINGS
 from cvd_core.targets.prevalent import THRESHOLD
 
 _STYLES = {"low": 0, "negative": 0, "intermediate": 2, "high": 1, "positive": 1}
 _MOST_TICKS = 5
-# By whether the report is the exact one.
-_CLUSTERED_BANDS = {
-    True: " The bands are clustered by person.",
-    False: " The bands are as wide as if a person's rows were all alike.",
-}
 
 
 @dataclass(frozen=True)
@@ -130,7 +126,7 @@ def survival_figure(evidence: Evidence, at: Evaluation, models: list[str], suffi
             f"when a tenth of its group is left or before it could be {CLOSE_ENOUGH} out. With "
             "fewer than eight events it is flat, and its band shows how low it may lie."
         )
-        + _CLUSTERED_BANDS[evidence.disclosure.exact] * (at.design_effect > 1)
+        + f" {survival_bands(evidence)}" * (at.design_effect > 1)
         + evidence.like_paper("Fig. 5")
     )
     name, title = at.file_name("kaplan-meier") + suffix, at.captioned("Event-free survival")

@@ -76,6 +76,13 @@ METHODS: dict[str, dict[Estimator, str]] = {
 """The words for each estimator, under the heading of its paragraph."""
 
 
+def survival_bands(evidence: Evidence) -> str:
+    """How they allow for several rows a person. Rounded counts do not tell whose rows they are."""
+    if evidence.disclosure.exact:
+        return "The bands of survival curves are clustered by person."
+    return "The bands of survival curves are about as wide as if a person's rows were all alike."
+
+
 def _units(evidence: Evidence) -> Iterator[str]:
     units = evidence.facts.units
     if any(each.unit == "person" for each in units.values()):
@@ -94,7 +101,7 @@ def _units(evidence: Evidence) -> Iterator[str]:
     if evidence.is_clustered:
         yield "Intervals and tests were clustered by person."
         if "kaplan_meier" in evidence.computed.estimators:
-            yield "The bands of survival curves are as wide as if a person's rows were all alike."
+            yield survival_bands(evidence)
 
 
 def sample(evidence: Evidence) -> Iterator[str]:
