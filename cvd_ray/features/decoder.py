@@ -58,7 +58,6 @@ class ChildDecoder:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                pipesize=2**20,  # the default makes the two take turns fifty times a file
                 process_group=0,  # Ctrl-C is the parent's to answer
             )
             if not self._ask(b"", set()):
