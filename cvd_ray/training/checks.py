@@ -14,9 +14,11 @@ from cvd_ray.training.plan import ModelPlan, Plan
 
 def check_training(study: Study) -> list[str]:
     """The problems of [training] and, if the cohorts are up to date, of the models' rows."""
-    if not study.development_cohorts:
-        return []
     problems: list[str] = []
+    with noting_refusal(problems):
+        backbones.check_keys(study.training)  # `cvd embed` needs no development cohort
+    if not study.development_cohorts:
+        return problems
     for check in (refuse_folds_after_pretraining, _check_files, _check_workers, _check_rows):
         with noting_refusal(problems):
             check(study)
@@ -58,7 +60,6 @@ def _sees(study: Study) -> bool:
 
 def _check_files(study: Study) -> None:
     settings = study.training
-    backbones.check_keys(settings)
     if _sees(study) and (settings.init_file or not settings.can_fine_tune):
         progress.say(backbones.check(settings))
     if settings.pretraining_manifest:

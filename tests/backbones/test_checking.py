@@ -163,8 +163,10 @@ def test_the_start_is_known_by_its_content_and_use_wherever_it_lies(tmp_path):
         ({"backbone": "densenet-tiny", "init": "imagenet"}, "no ImageNet weights"),
     ],
 )
-def test_the_check_finds_keys_that_do_not_suit_the_backbone(tmp_path, keys, message):
-    problems = find_problems(write_study(tmp_path, training={"init": "random"} | keys))
+@pytest.mark.parametrize("role", ["development", "external"])
+def test_the_check_finds_keys_that_do_not_suit_the_backbone(tmp_path, keys, message, role):
+    study = write_study(tmp_path, training={"init": "random"} | keys, cohort={"role": role})
+    problems = find_problems(study)
     assert message in " ".join(problems)
 
 
