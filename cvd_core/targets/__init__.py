@@ -1,11 +1,10 @@
 """What a model can learn to predict. Each subclass of `Target` in this folder is a target."""
 
-from inspect import isabstract, isclass
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from cvd_core.discovery import defined_in
+from cvd_core.discovery import subclasses_in
 from cvd_core.targets.incident import Incident
 from cvd_core.targets.numeric import Numeric
 from cvd_core.targets.prevalent import Prevalent
@@ -14,9 +13,7 @@ from cvd_core.targets.target import Target
 __all__ = ["AnyTarget", "Incident", "Numeric", "Prevalent", "Target", "target_of"]
 
 _BY_KIND: dict[str, type[Target]] = {
-    each.model_fields["kind"].default: each
-    for each in defined_in(__name__)
-    if isclass(each) and issubclass(each, Target) and not isabstract(each)
+    each.model_fields["kind"].default: each for each in subclasses_in(__name__, Target)
 }
 
 

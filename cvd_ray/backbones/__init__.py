@@ -4,11 +4,10 @@ Each family is a file in `families`. Only `build` and `build_start` load an engi
 """
 
 import hashlib
-from inspect import isabstract, isclass
 from typing import Any
 
 from cvd_core import storage
-from cvd_core.discovery import defined_in
+from cvd_core.discovery import subclasses_in
 from cvd_core.errors import InputError, suggestion
 from cvd_core.outputs.backbone_spec import BackboneSpec
 from cvd_core.provenance import fingerprint
@@ -17,11 +16,7 @@ from cvd_ray.backbones import families
 from cvd_ray.backbones.interface import Backbone
 from cvd_ray.backbones.weight_files import open_weights
 
-_FAMILIES: list[type[Backbone]] = [
-    each
-    for each in defined_in(families.__name__)
-    if isclass(each) and issubclass(each, Backbone) and not isabstract(each)
-]
+_FAMILIES: list[type[Backbone]] = subclasses_in(families.__name__, Backbone)
 
 
 def family_of(name: str) -> type[Backbone]:

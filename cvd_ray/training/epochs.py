@@ -70,12 +70,10 @@ class Loop:
         return bool(self.validation and self.recipe.patience)
 
     def _is_finished(self, state: State) -> bool:
-        recipe = self.recipe
-        if epochs_run(state.curves) >= recipe.epochs:
+        recipe, curves = self.recipe, state.curves
+        if epochs_run(curves) >= recipe.epochs:
             return True
-        if not (self.validation and recipe.patience):
-            return False
-        return has_stalled(state.curves, recipe.patience, recipe.tolerance)
+        return self._stops_early and has_stalled(curves, recipe.patience or 0, recipe.tolerance)
 
     def _epoch(self, epoch: int) -> dict[str, float]:
         feed, rows, total = self.training, len(self.training.examples), 0.0
